@@ -1,16 +1,14 @@
-# The bundled model: a narrow GRIT with grid features, on a frozen DINOv2. It trains on a CPU.
+# The bundled model: a narrow GRIT on the frozen detector of detector-mini.yaml. It trains on a CPU.
 output_dir: runs/grit-mini
 data:
   - data/flickr8k
   - data/coco
 model:
-  backbone: facebook/dinov2-small
-  image_size: {height: 224, width: 224}
+  pretrained: runs/detector-mini/model
   config:
-    fusion: grid_only
-    pyramid_scales: [0.5]
+    fusion: parallel
+    region_hidden_size: 128
     hidden_size: 256
-    num_attention_heads: 4
     intermediate_size: 768
     grid_layers: 1
     num_hidden_layers: 3
@@ -31,16 +29,4 @@ stages:
     learning_rate: 7.0e-4
     weight_decay: 0.05
     warmup_steps: 300
-    schedule: linear
-  - objective: self_critical
-    epochs: 1
-    batch_size: 16
-    learning_rate: 5.0e-5
-    warmup_steps: 30
-    schedule: linear
-  - objective: self_critical
-    epochs: 1
-    batch_size: 32
-    learning_rate: 1.0e-4
-    warmup_steps: 10
     schedule: linear

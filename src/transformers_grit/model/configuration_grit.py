@@ -28,6 +28,8 @@ class GritConfig(PreTrainedConfig):
         backbone_config: A transformers backbone's config or a `TimmBackboneConfig`. `None` selects the built-in
             Swin, which the `swin_*` fields describe.
         pyramid_scales: The levels made from a backbone that gives a single map, relative to that map.
+        region_hidden_size: The region network's width, if not `hidden_size`. A captioner then projects its regions,
+            so it can start from a narrower detector.
         attributes: Names. If given, a detector also predicts these for each object. Its classes are `id2label`.
         fusion: How the caption generator combines grid and region features; one of `FUSIONS`.
         grid_class_token: Whether a learned token is prepended to the grid.
@@ -59,6 +61,7 @@ class GritConfig(PreTrainedConfig):
     dropout: float | int = 0.2
 
     num_queries: int = 150
+    region_hidden_size: int | None = None
     region_layers: int = 6
     region_points: int = 4
     region_intermediate_size: int = 1024
@@ -105,6 +108,10 @@ class GritConfig(PreTrainedConfig):
     def uses_regions(self) -> bool:
         return self.fusion != "grid_only"
 
+    @property
+    def region_width(self) -> int:
+        return self.region_hidden_size or self.hidden_size
+
     def check(self) -> None:
         """Raise a `ValueError` if the fields contradict each other."""
         if self.fusion not in FUSIONS:
@@ -114,10 +121,12 @@ class GritConfig(PreTrainedConfig):
                 f"hidden_size ({self.hidden_size}) must be even and a multiple of num_attention_heads "
                 f"({self.num_attention_heads})."
             )
-        if self.uses_regions and self.hidden_size % REGION_NORM_GROUPS:
+        if self.uses_regions and (
+            self.region_width % REGION_NORM_GROUPS or self.region_width % self.num_attention_heads
+        ):
             raise ValueError(
-                f"Region features need a hidden_size that is a multiple of {REGION_NORM_GROUPS}, "
-                f"not {self.hidden_size}."
+                f"Region features need a hidden_size that is a multiple of {REGION_NORM_GROUPS} and of "
+                f"num_attention_heads, not {self.region_width}."
             )
         if len(self.swin_depths) != len(self.swin_num_heads):
             raise ValueError("swin_depths and swin_num_heads must have one entry a stage each.")

@@ -52,7 +52,7 @@ class GritAttributeHead(nn.Module):
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         self.class_embedding = nn.Embedding(config.num_labels, config.attribute_embed_dim)
-        self.fc1 = nn.Linear(config.hidden_size + config.attribute_embed_dim, config.attribute_hidden_size)
+        self.fc1 = nn.Linear(config.region_width + config.attribute_embed_dim, config.attribute_hidden_size)
         self.fc2 = nn.Linear(config.attribute_hidden_size, len(config.attributes or ()))
 
     def forward(self, regions: Tensor, class_logits: Tensor) -> Tensor:
@@ -67,10 +67,10 @@ class GritDetectionHeads(nn.Module):
         super().__init__()
         prior = [math.log(PRIOR_PROBABILITY / (1 - PRIOR_PROBABILITY))] * config.num_labels
         self.class_heads = nn.ModuleList(
-            starting_at(nn.Linear(config.hidden_size, config.num_labels), CLASS_HEAD_STD, prior)
+            starting_at(nn.Linear(config.region_width, config.num_labels), CLASS_HEAD_STD, prior)
             for _ in range(config.region_layers + 1)
         )
-        self.last_box_head = GritBoxHead(config.hidden_size)
+        self.last_box_head = GritBoxHead(config.region_width)
         self.attribute_head = GritAttributeHead(config) if config.attributes else None
 
 

@@ -106,6 +106,8 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             )
         self.extractor = GritExtractor(config)
         self.grid_network = GritGridNetwork(config, self.extractor.backbone.channels[-1]) if config.uses_grid else None
+        projects_regions = config.uses_regions and config.region_width != config.hidden_size
+        self.region_proj = nn.Linear(config.region_width, config.hidden_size) if projects_regions else None
         self.caption_generator = GritCaptionGenerator(config)
         self.lm_head = GritLinear(config.hidden_size, config.vocab_size, bias=False)
         self.emotion_head = nn.Linear(config.hidden_size, len(config.emotions)) if config.emotions else None
@@ -133,6 +135,8 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         grid, grid_mask, regions = extracted_features
         if self.grid_network is not None:
             grid, grid_mask = self.grid_network(grid, grid_mask)
+        if self.region_proj is not None:
+            regions = self.region_proj(regions)
         return GritVisualFeatures(grid, grid_mask, regions)
 
     def get_emotion_logits(self, features: GritVisualFeatures) -> Tensor | None:

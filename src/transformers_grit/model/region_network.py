@@ -39,7 +39,7 @@ class GritBoxHead(nn.Module):
 class GritRegionLayer(GradientCheckpointingLayer):
     def __init__(self, config: GritConfig, num_levels: int) -> None:
         super().__init__()
-        width, num_heads, dropout = config.hidden_size, config.num_attention_heads, config.region_dropout
+        width, num_heads, dropout = config.region_width, config.num_attention_heads, config.region_dropout
         self.self_attention = GritAttention(width, num_heads, dropout)
         self.self_attention_norm = GritAddNorm(width, dropout)
         self.cross_attention = GritDeformableAttention(width, num_heads, num_levels, config.region_points)
@@ -57,7 +57,7 @@ class GritRegionLayer(GradientCheckpointingLayer):
 class GritRegionNetwork(nn.Module):
     def __init__(self, config: GritConfig, channels: list[int]) -> None:
         super().__init__()
-        width = config.hidden_size
+        width = config.region_width
         self.level_projs = nn.ModuleList(nn.Conv2d(level_channels, width, 1) for level_channels in channels)
         self.level_norms = nn.ModuleList(nn.GroupNorm(REGION_NORM_GROUPS, width) for _ in channels)
         self.queries = nn.Parameter(torch.empty(config.num_queries, 2 * width))

@@ -22,7 +22,7 @@ def model_parts(model: Any) -> dict[str, list[nn.Module]]:
         # A pyramid is new and serves the regions, so it trains with them and not with the pretrained backbone.
         "region_network": [model.extractor.region_network, getattr(backbone, "pyramid", None)],
         "grid_network": [getattr(model, name, None) for name in ("grid_network", "emotion_head")],
-        "caption_generator": [getattr(model, name, None) for name in ("caption_generator", "lm_head")],
+        "caption_generator": [getattr(model, name, None) for name in ("region_proj", "caption_generator", "lm_head")],
         "detection_heads": [heads := getattr(model, "detection_heads", None)],
         "attribute_head": [getattr(heads, "attribute_head", None)],
     }

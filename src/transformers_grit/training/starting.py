@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 # What a recipe asks for by adding emotions to a model that had none.
 EMOTION_WEIGHTS = ("emotion_head.", "grid_network.class_token")
-CAPTIONER_WEIGHTS = ("grid_network.", "caption_generator.", "lm_head.", "emotion_head.")
+CAPTIONER_WEIGHTS = ("grid_network.", "region_proj.", "caption_generator.", "lm_head.", "emotion_head.")
 # Above this share of unknown words, or of captions that are too long, the defaults do not suit the data.
 NOTABLE_SHARE = 0.1
 
