@@ -57,6 +57,7 @@ class Options(BaseModel):
 class ModelOptions(Options):
     pretrained: Location | None = None
     backbone: Location | None = None
+    detector: Location | None = None
     config: dict[str, Any] = {}
     image_size: dict[str, int] | None = None
     image_mean: tuple[float, float, float] | None = None
@@ -67,6 +68,8 @@ class ModelOptions(Options):
     def _one_start(self) -> Self:
         if self.pretrained and self.backbone:
             raise ValueError("give either pretrained or backbone; a pretrained model has its backbone")
+        if self.detector and not self.pretrained:
+            raise ValueError("detector replaces a pretrained captioner's; a new captioner names it as pretrained")
         return self
 
 
@@ -109,6 +112,7 @@ class StageOptions(Options):
     max_caption_tokens: Annotated[int, Field(ge=3)] = 54
     num_samples: Annotated[int, Field(ge=2)] = 5
     reward_eos: bool = True
+    draw: Literal["beam", "sample"] = "beam"
 
     evaluate_every: PositiveInt | None = None
     save_every: PositiveInt = 500

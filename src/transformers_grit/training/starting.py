@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..hub.backbones import captioner_from_backbone
-from ..hub.loading import holds_detector, load_whole_model, locate_model
+from ..hub.loading import holds_detector, load_detector, load_whole_model, locate_model
 from ..model.configuration_grit import GritConfig
 from ..model.generation_grit import RELEASE_SEARCH
 from ..model.image_processing_grit import DETECTION_SIZE, RELEASE_SIZE, GritImageProcessor
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 # What a recipe asks for by adding emotions to a model that had none.
 EMOTION_WEIGHTS = ("emotion_head.", "grid_network.class_token")
 CAPTIONER_WEIGHTS = ("grid_network.", "region_proj.", "caption_generator.", "lm_head.", "emotion_head.")
+EXTRACTOR_FIELDS = ("backbone_config", "pyramid_scales", "num_queries", "region_", "swin_")
 # Above this share of unknown words, or of captions that are too long, the defaults do not suit the data.
 NOTABLE_SHARE = 0.1
 
@@ -64,6 +65,23 @@ def with_image_options(image_processor: GritImageProcessor, options: ModelOption
     )
 
 
+def with_detector(source: str, options: ModelOptions, allowed: tuple[str, ...]) -> GritForCaptioning:
+    """The captioner in `source` on `options.detector`'s backbone and region network. It may have had no regions."""
+    detector, _ = load_detector(str(options.detector), device="cpu")
+    fields = {key: value for key, value in detector.config.to_dict().items() if key.startswith(EXTRACTOR_FIELDS)}
+    fields |= {"region_hidden_size": detector.config.region_width} | options.config
+    old = GritConfig.from_pretrained(source)
+    config = GritConfig.from_dict(old.to_dict() | fields)
+    if not config.uses_regions or config.num_attention_heads != detector.config.num_attention_heads:
+        raise ValueError("model.detector needs a fusion with regions, and the captioner's number of attention heads.")
+    new_parts = ("attentions.regions.", "norms.regions.", "gate") if not old.uses_regions else ()
+    new = [f"caption_generator.layers.{i}.fusion.{part}" for i in range(old.num_hidden_layers) for part in new_parts]
+    changed = options.model_copy(update={"config": fields})
+    model = load_pretrained(GritForCaptioning, source, changed, (*allowed, *new, "extractor.", "region_proj."))
+    model.extractor.load_state_dict(detector.extractor.state_dict())
+    return model
+
+
 def load_start(options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]:
     """The starting model and its processor, whose vocabulary is empty unless the model can already caption."""
     check_config_keys(options.config)
@@ -71,13 +89,19 @@ def load_start(options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]
         return new_captioner(options), GritProcessor(GritImageProcessor(), GritTokenizer())
     source = locate_model(options.pretrained)
     if holds_detector(source):
+        if options.detector is not None:
+            raise ValueError(f"model.pretrained ({source}) is a detector already; leave model.detector out.")
         model = load_pretrained(GritForCaptioning, source, options, CAPTIONER_WEIGHTS)
         image_processor = GritImageProcessor.from_pretrained(source)
         if image_processor.size == DETECTION_SIZE:  # the release captions at a smaller size than it detects
             image_processor.size = dict(RELEASE_SIZE)
         return model, GritProcessor(image_processor, GritTokenizer())
     gains_emotions = options.config.get("emotions") and not GritConfig.from_pretrained(source).emotions
-    model = load_pretrained(GritForCaptioning, source, options, EMOTION_WEIGHTS if gains_emotions else ())
+    allowed = EMOTION_WEIGHTS if gains_emotions else ()
+    if options.detector is None:
+        model = load_pretrained(GritForCaptioning, source, options, allowed)
+    else:
+        model = with_detector(source, options, allowed)
     return model, GritProcessor.from_pretrained(source, trust_remote_code=False)
 
 
