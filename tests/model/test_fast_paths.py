@@ -9,7 +9,7 @@ from transformers import pipeline
 
 from transformers_grit import GritForCaptioning, quantize
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.model import deformable_attention, swin
+from transformers_grit.model import deformable_attention, fused_decoder, swin, swin_windows
 from transformers_grit.model.beam_search import BeamSearch, SearchOptions
 from transformers_grit.model.layers import GritLinear
 from transformers_grit.model.quantization import GritInt8Linear
@@ -37,11 +37,32 @@ def test_sampling_first_and_tiles(make_model, inputs, monkeypatch, padded_batche
 
     monkeypatch.setattr(deformable_attention, "SAMPLE_COST", 0)
     monkeypatch.setattr(swin, "CPU_TILE_SIZE", 1000)
+    monkeypatch.setattr(swin_windows, "HEADS_IN_A_TILE", 5)
     projections = []
     layer.cross_attention.v_proj.register_forward_hook(lambda *_: projections.append(1))
     with torch.no_grad():
         torch.testing.assert_close(model.get_visual_features(**inputs), plain, atol=1e-4, rtol=1e-4)
     assert not projections
+
+
+@pytest.mark.parametrize("text", [None, ["a", "the big red", "a dog", ""]])
+@torch.no_grad()
+def test_fused_layers_give_the_plain_layers_beams(make_model, tiny_processor, pictures, monkeypatch, text):
+    model, inputs = make_model(), tiny_processor(images=pictures, text=text, padding=True, return_tensors="pt")
+    for parameter in model.caption_generator.parameters():
+        parameter += torch.randn_like(parameter) / 10  # biases and norms start out neutral
+    options = {"min_new_tokens": 6, "num_return_sequences": 5, "return_dict_in_generate": True}
+    assert isinstance(fused_decoder.search_layers(model.caption_generator, 20)[0], fused_decoder.FusedCaptionLayer)
+    fused = model.generate(**inputs, **options)
+    monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)
+    torch.testing.assert_close(dict(fused), dict(model.generate(**inputs, **options)), atol=1e-4, rtol=0)
+
+
+def test_a_search_calls_a_hooked_layer(make_model, inputs):
+    model, calls = make_model(), []
+    model.caption_generator.layers[1].feed_forward.fc1.register_forward_hook(lambda *_: calls.append(1))
+    model.generate(**inputs, min_new_tokens=3, max_new_tokens=3)
+    assert len(calls) == 3
 
 
 @torch.no_grad()
@@ -52,9 +73,10 @@ def test_the_encoder_compiles_to_one_graph(make_model, inputs):
 
 
 @torch.no_grad()
-def test_a_decoding_step_compiles_to_one_graph_that_serves_every_step(make_model, inputs):
+def test_a_decoding_step_compiles_to_one_graph_that_serves_every_step(make_model, inputs, monkeypatch):
     model = make_model()
     features = model.get_visual_features(**inputs)
+    monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)  # as on a GPU
     options = SearchOptions(3, 3, 6, 3, eos_token_id=3, pad_token_id=1, suppress_tokens=[0, 1])
     plain, compiled = (BeamSearch([model], [features], torch.full((4, 1), 2), None, options) for _ in range(2))
     graphs = []
@@ -78,6 +100,15 @@ def test_an_int8_layer_is_close_for_tokens_of_any_size(bias):
     )
     error = (GritInt8Linear(layer)(tokens) - layer(tokens)).norm(dim=1)
     assert (error <= 0.02 * F.linear(tokens, layer.weight).norm(dim=1) + 1e-6).all()
+
+
+@pytest.mark.parametrize(("shift", "size"), [(0, 1), (0, 1e-3), (50, 10), (-50, 10), (0, 0)])
+@torch.no_grad()
+def test_a_widening_int8_layer_is_close_for_inputs_of_any_range(shift, size):
+    torch.manual_seed(0)
+    layer, tokens = torch.nn.Linear(64, 256), torch.randn(2, 7, 64) * size + shift
+    error = (GritInt8Linear(layer)(tokens) - layer(tokens)).norm()
+    assert error <= 0.02 * F.linear(tokens, layer.weight).norm() + 1e-6
 
 
 @torch.no_grad()

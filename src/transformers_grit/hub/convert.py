@@ -15,7 +15,7 @@ from ..model.image_processing_grit import DETECTION_SIZE, GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
-from ..model.swin import relative_position_index
+from ..model.swin_windows import relative_position_index
 from ..model.tokenization_grit import masked_token_ids
 from .folders import new_folder, require_unused
 from .release_files import read_checkpoint, read_names, read_vocabulary

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers.generation import GenerateBeamDecoderOnlyOutput
 
+from .caption_generator import causal_mask
+from .fused_decoder import search_layers
 from .fusion import GritVisualFeatures
 
 
@@ -27,26 +29,42 @@ class SearchOptions(NamedTuple):
 
 
 class BeamCache:
-    """A static self-attention cache. Unlike transformers', it stays in place when beams are reordered."""
+    """A static self-attention cache that is never copied.
 
-    def __init__(self, config: Any, rows: int, length: int, like: Tensor) -> None:
-        heads = config.num_attention_heads
-        self.states = like.new_zeros(config.num_hidden_layers, 2, rows, heads, length, config.hidden_size // heads)
-        self.filled = like.new_zeros((), dtype=torch.long)
+    An image's beams share one pool of keys and values. Reordering them changes only which of its entries each may see.
+    """
 
-    def get_seq_length(self) -> Tensor:
-        return self.filled
+    def __init__(self, config: Any, num_beams: int, real: Tensor, like: Tensor) -> None:
+        """`real` is (rows, length), false at a prefix's padding."""
+        (rows, length), heads = real.shape, config.num_attention_heads
+        shape = (rows // num_beams, heads, num_beams, length, config.hidden_size // heads)
+        self.states = [[like.new_zeros(shape) for _ in range(2)] for _ in range(config.num_hidden_layers)]
+        self.real, self.positions = real, real.cumsum(1) - 1
+        self.all_slots = torch.arange(length, device=real.device)
+        self.beams = torch.arange(num_beams, device=real.device)[:, None]
+        self.own_beams = self.beams.repeat(rows // num_beams, 1)
+        self.owners = self.own_beams.repeat(1, length)  # the beam that wrote each slot of a row's history
+        self.filled = self.all_slots.new_zeros(())
 
-    def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
-        return self.states.shape[-2], 0
+    def inputs(self, length: int) -> tuple[Tensor, Tensor]:
+        """The attention mask and the position ids of each row's next `length` tokens."""
+        self.slots = self.filled + self.all_slots[:length]
+        causal = causal_mask(self.slots, len(self.all_slots), self.real).transpose(1, 2)
+        visible = causal & (self.owners[:, None, None] == self.beams)
+        mask = torch.where(visible, 0.0, -torch.inf).to(self.states[0][0].dtype)  # once, and not in every layer
+        return mask.view(-1, 1, len(self.beams) * length, self.beams.numel() * len(self.all_slots)), self.positions[
+            :, self.slots
+        ]
 
-    def update(self, keys: Tensor, values: Tensor, layer_idx: int) -> tuple[Tensor, ...]:
-        slots = self.filled + torch.arange(keys.shape[2], device=keys.device)
-        return self.states[layer_idx].index_copy_(3, slots, torch.stack([keys, values])).unbind()
+    def update(self, keys: Tensor, values: Tensor, layer_idx: int) -> list[Tensor]:
+        return [
+            pool.index_copy_(3, self.slots, new.unflatten(0, (len(pool), -1)).transpose(1, 2)).flatten(2, 3)
+            for pool, new in zip(self.states[layer_idx], (keys, values), strict=True)
+        ]
 
     def advance(self, length: int, rows: Tensor) -> None:
         self.filled += length
-        self.states.copy_(self.states.index_select(2, rows))
+        self.owners.copy_(self.owners[rows].where(self.all_slots < self.filled, self.own_beams))
 
 
 class BeamSearch:
@@ -67,15 +85,15 @@ class BeamSearch:
         self.models, self.options = models, options
         device, num_beams, steps = prefix.device, options.num_beams, options.max_new_tokens
         self.prefix = prefix.repeat_interleave(num_beams, dim=0)
-        self.mask = None
-        if prefix_mask is not None:
-            self.mask = F.pad(prefix_mask, (0, steps), value=1).repeat_interleave(num_beams, dim=0)
-        rows, length = len(self.prefix), prefix.shape[1] + steps
+        real = torch.ones_like(prefix) if prefix_mask is None else prefix_mask
+        real = F.pad(real, (0, steps), value=1).bool().repeat_interleave(num_beams, dim=0)
+        rows = len(self.prefix)
         self.memories = [model.caption_generator.project(f) for model, f in zip(models, features, strict=True)]
         self.caches = [
-            BeamCache(model.config, rows, length, next(iter(memory[0].values())).keys)
+            BeamCache(model.config, num_beams, real, next(iter(memory[0].values())).keys)
             for model, memory in zip(models, self.memories, strict=True)
         ]
+        self.layers = [search_layers(model.caption_generator, rows) for model in models]
         self.eos_ids = torch.tensor(options.eos_token_id, device=device).flatten()
         self.suppressed = torch.tensor(options.suppress_tokens, dtype=torch.long, device=device)
         self.first_rows = torch.arange(0, rows, num_beams, device=device)
@@ -91,8 +109,8 @@ class BeamSearch:
         """Extend every beam by a token. Returns the new tokens, and the log-probabilities that they were chosen by."""
         options = self.options
         members = []
-        for model, memory, cache in zip(self.models, self.memories, self.caches, strict=True):
-            states = model.caption_generator(last_tokens, memory, self.mask, cache=cache)
+        for model, memory, cache, layers in zip(self.models, self.memories, self.caches, self.layers, strict=True):
+            states = model.caption_generator(last_tokens, memory, *cache.inputs(last_tokens.shape[1]), cache, layers)
             members.append(model.lm_head(states[-1][:, -1]).float().log_softmax(-1))
         log_probs = members[0] if len(members) == 1 else torch.stack(members).mean(0)
         log_probs.index_fill_(1, self.suppressed, -torch.inf)

@@ -1,5 +1,8 @@
 """The caption generator: a causal transformer that reads grid and region features in every layer."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from transformers import Cache
@@ -74,24 +77,25 @@ class GritCaptionGenerator(nn.Module):
         attention_mask: Tensor | None = None,
         position_ids: Tensor | None = None,
         cache: Cache | None = None,
+        layers: Sequence[Any] | None = None,
     ) -> tuple[Tensor, ...]:
         """Return the embeddings and each layer's output.
 
         `attention_mask` has a column for each key, cached or new; or it is the four-dimensional mask that
-        transformers makes for a static cache.
+        transformers makes for a static cache, or `BeamCache` for its beams. `layers` stand in for the model's own.
         """
-        length = input_ids.shape[1]
-        slots = torch.arange(length, device=input_ids.device) + (0 if cache is None else cache.get_seq_length())
-        if attention_mask is not None and attention_mask.ndim == 4:
-            mask = attention_mask
-        else:
-            mask = causal_mask(slots, length if cache is None else cache.get_mask_sizes(length, 0)[0], attention_mask)
-            if position_ids is None and attention_mask is not None:
-                position_ids = attention_mask.cumsum(1)[:, slots] - 1
+        mask, length = attention_mask, input_ids.shape[1]
+        if mask is None or mask.ndim != 4 or position_ids is None:
+            past = 0 if cache is None else cache.get_seq_length()
+            slots = torch.arange(length, device=input_ids.device) + past
+            if position_ids is None:
+                position_ids = slots if mask is None or mask.ndim == 4 else mask.cumsum(1)[:, slots] - 1
+            if mask is None or mask.ndim != 4:
+                mask = causal_mask(slots, length if cache is None else cache.get_mask_sizes(length, 0)[0], mask)
         embeddings = self.embed_tokens(input_ids)
         # The release keeps row 0 of its table for padding, so the first token gets row 1.
-        positions = sinusoids((slots if position_ids is None else position_ids) + 1, embeddings.shape[-1])
+        positions = sinusoids(position_ids + 1, embeddings.shape[-1])
         states = [embeddings + positions.to(embeddings.dtype)]
-        for layer, memories in zip(self.layers, memory, strict=True):
+        for layer, memories in zip(layers or self.layers, memory, strict=True):
             states.append(layer(states[-1], mask, memories, cache=cache))
         return tuple(states)

@@ -53,7 +53,8 @@ class GritFusion(nn.Module):
         for name, attention in self.attentions.items():
             assert isinstance(attention, GritAttention)
             states, mask = feature_set(features, name)
-            memories[name] = Memory(*attention.keys_and_values(states), key_mask(mask))
+            keys, values = attention.keys_and_values(states)
+            memories[name] = Memory(keys.contiguous(), values.contiguous(), key_mask(mask))  # every step reads them
         return memories
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-FEW_ROWS = 160
+FEW_ROWS = 128
 
 
 class LinearStart(NamedTuple):
@@ -25,28 +25,37 @@ def starting_at(linear: nn.Linear, std: float, bias: Sequence[float] | None = No
     return linear
 
 
+def is_cpu_inference(states: Tensor) -> bool:
+    """Whether the shortcuts for a CPU apply. They work in place and in fp32, and a compiler does better without."""
+    return (
+        states.is_cpu
+        and states.dtype == torch.float32
+        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+    )
+
+
 class GritLinear(nn.Linear):
     """A linear layer that stays fast on the CPU for the few rows of a decoding step.
 
     There the time goes into reading the weights, which the BLAS does on one thread. As a batch of smaller products,
-    each thread reads its own part.
+    each thread reads its own part. Every view counts too, at hundreds of calls a caption.
     """
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        is_few = (
-            hidden_states.numel() <= FEW_ROWS * self.in_features and weight.is_cpu and weight.dtype == torch.float32
-        )
-        if not is_few or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        weight, bias, width = self.weight, self.bias, self.in_features
+        rows = hidden_states.numel() // width
+        if not is_cpu_inference(hidden_states) or not 0 < rows <= FEW_ROWS or hidden_states.shape[-1] != width:
             return F.linear(hidden_states, weight, bias)
-        parts = min(max(torch.get_num_threads(), 2), self.out_features)
-        columns, left_over = hidden_states.reshape(-1, self.in_features).t(), self.out_features % parts
-        blocks = (weight[:-left_over] if left_over else weight).reshape(parts, -1, self.in_features)
-        output = torch.bmm(blocks, columns.expand(parts, -1, -1)).flatten(0, 1)
-        if left_over:
-            output = torch.cat([output, weight[-left_over:] @ columns])
-        output = output.t().contiguous().view(*hidden_states.shape[:-1], -1)
-        return output if bias is None else output.add_(bias)
+        outputs, parts = len(weight), max(torch.get_num_threads(), 2)
+        hidden_states = hidden_states.contiguous()
+        columns = hidden_states.as_strided((parts, width, rows), (0, 1, width))
+        if left_over := outputs % parts:
+            blocks = weight[:-left_over].reshape(parts, outputs // parts, width)
+            output = torch.cat([torch.bmm(blocks, columns).flatten(0, 1), weight[-left_over:] @ columns[0]])
+        else:
+            output = torch.bmm(weight.reshape(parts, -1, width), columns)
+        output = output.as_strided((rows, outputs), (1, rows)).contiguous()
+        return (output if bias is None else output.add_(bias)).view(*hidden_states.shape[:-1], outputs)
 
 
 class GritAttention(nn.Module):
@@ -63,7 +72,7 @@ class GritAttention(nn.Module):
 
     def split_heads(self, states: Tensor) -> Tensor:
         """(batch, length, width) -> (batch, heads, length, head width)"""
-        return states.unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
+        return states.view(*states.shape[:2], self.num_heads, -1).transpose(1, 2)
 
     def keys_and_values(self, states: Tensor, value_states: Tensor | None = None) -> tuple[Tensor, Tensor]:
         value_states = states if value_states is None else value_states
@@ -75,9 +84,10 @@ class GritAttention(nn.Module):
         There may be several consecutive rows for each row of `keys`, such as an image's beams. They are run as one
         longer query, so the keys and values are never copied.
         """
-        queries = self.q_proj(hidden_states).reshape(len(keys), -1, hidden_states.shape[-1])
+        batch_size, num_heads, _, head_width = keys.shape
+        queries = self.q_proj(hidden_states).reshape(batch_size, -1, num_heads, head_width).transpose(1, 2)
         attended = F.scaled_dot_product_attention(
-            self.split_heads(queries), keys, values, attn_mask=mask, dropout_p=self.dropout if self.training else 0.0
+            queries, keys, values, attn_mask=mask, dropout_p=self.dropout if self.training else 0.0
         )
         return self.o_proj(attended.transpose(1, 2).reshape(hidden_states.shape))
 
@@ -90,7 +100,7 @@ class GritAddNorm(nn.LayerNorm):
         self.dropout = dropout
 
     def forward(self, residual: Tensor, branch: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(residual + F.dropout(branch, self.dropout, self.training))
+        return super().forward(residual + (F.dropout(branch, self.dropout) if self.training else branch))
 
 
 class GritFeedForward(nn.Module):
@@ -102,8 +112,8 @@ class GritFeedForward(nn.Module):
         self.norm = GritAddNorm(width, dropout)
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        inner = F.dropout(F.relu(self.fc1(hidden_states)), self.dropout, self.training)
-        return self.norm(hidden_states, self.fc2(inner))
+        inner = self.fc1(hidden_states).relu()
+        return self.norm(hidden_states, self.fc2(F.dropout(inner, self.dropout) if self.training else inner))
 
 
 def key_mask(mask: Tensor | None) -> Tensor | None:

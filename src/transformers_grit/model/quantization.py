@@ -2,13 +2,18 @@
 
 The products run on oneDNN through `torch.ops.onednn`, the operators that torchao and the compiler use on x86. Those of
 `torch.ao.quantization` are deprecated and no faster, and torchao itself is fast only after compiling.
+A product is run as a 1x1 convolution, for which oneDNN has faster kernels on AVX2.
 """
 
 import copy
+import math
+import re
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from .layers import GritLinear
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -18,11 +23,19 @@ INPUT_LIMIT = 127
 INPUT_ZERO = 128
 SMALLEST_RANGE = 1e-12
 # Added to a small number, this leaves it rounded in a float's lowest byte, which is far faster to take than a cast.
-ROUNDER = 2**23
+ROUNDER = 3 * 2**22
+REGION_LINEARS = re.compile(r".*region_network\.layers\..*\.(o_proj|fc\d|self_attention\.[qkv]_proj)")
+UNSCALED = (1.0, 0)  # a scale and a zero point
+POINTWISE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
+NO_ACTIVATION = ("none", (), "")
 
 
 class GritInt8Linear(nn.Module):
-    """A linear layer with a scale for each output and for each token, so no token's result depends on another."""
+    """A linear layer with a scale for each output.
+
+    The inputs of a layer that narrows have a scale for each token, as an MLP's inner values have outliers. Any other
+    layer has one for all that it is given, which oneDNN applies within the product; so give it one image at a time.
+    """
 
     integers: Tensor
     scales: Tensor
@@ -43,10 +56,10 @@ class GritInt8Linear(nn.Module):
         return self.integers * self.scales[:, None]
 
     def _pack(self) -> None:
-        self.packed = torch.ops.onednn.qlinear_prepack(self.integers, None)
+        kernels = self.integers[:, :, None, None]
+        self.packed = torch.ops.onednn.qconv_prepack(kernels, self.scales, *UNSCALED, *POINTWISE, None)
         self.zeros = torch.zeros(self.out_features, dtype=torch.long)
-        # Inputs are stored from INPUT_ZERO up. Taking that off as a bias is faster than oneDNN's zero points.
-        self.correction = -INPUT_ZERO * self.integers.sum(1) * self.scales
+        self.weight_sums = self.integers.sum(1) * self.scales
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "packed"}  # it can't be copied
@@ -58,28 +71,30 @@ class GritInt8Linear(nn.Module):
     def forward(self, hidden_states: Tensor) -> Tensor:
         if hidden_states.device.type != "cpu" or hidden_states.dtype != torch.float32:
             raise ValueError("An int8 model runs on the CPU, and its other layers stay in float32.")
-        tokens = hidden_states.detach().reshape(-1, self.in_features)
-        ranges = torch.maximum(tokens.amax(1, keepdim=True), -tokens.amin(1, keepdim=True))
-        steps = ranges.clamp_(min=SMALLEST_RANGE).div_(INPUT_LIMIT)
-        shifted = torch.addcmul(torch.full_like(tokens[:1], ROUNDER + INPUT_ZERO), tokens, 1 / steps)
-        integers = shifted.view(torch.int32).to(torch.uint8)
-        output = torch.ops.onednn.qlinear_pointwise(
-            integers,
-            1.0,
-            0,
-            self.packed,
-            self.scales,
-            self.zeros,
-            self.correction,
-            1.0,
-            0,
-            torch.float32,
-            "none",
-            [],
-            "",
-        )
-        output = output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
+        tokens = hidden_states.detach().reshape(-1, self.in_features).contiguous()
+        if self.out_features >= self.in_features:
+            low, high = (float(end) for end in tokens.aminmax())
+            step = max(high - min(low, 0), -low, SMALLEST_RANGE) / (2 * INPUT_LIMIT)
+            zero = math.ceil(-min(low, 0) / step)
+            shifted = torch.add(tokens.new_full((), ROUNDER + zero), tokens, alpha=1 / step)
+            bias = self.weight_sums * (-zero * step)
+            output = self._product(shifted, step, bias if self.bias is None else bias.add_(self.bias))
+        else:
+            ranges = torch.maximum(tokens.amax(1, keepdim=True), -tokens.amin(1, keepdim=True))
+            steps = ranges.clamp_(min=SMALLEST_RANGE).div_(INPUT_LIMIT)
+            shifted = torch.addcmul(torch.full_like(tokens[:1], ROUNDER + INPUT_ZERO), tokens, 1 / steps)
+            output = self._product(shifted, 1.0, self.weight_sums * -INPUT_ZERO)
+            output = output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
         return output.view(*hidden_states.shape[:-1], -1)
+
+    def _product(self, shifted: Tensor, step: float, bias: Tensor) -> Tensor:
+        """Inputs are stored from a zero point up. Taking that off in `bias` is faster than oneDNN's own way."""
+        pixels = shifted.view(torch.int32).to(torch.uint8).view(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        weights = (self.packed, self.scales, self.zeros, bias)
+        output = torch.ops.onednn.qconv_pointwise(
+            pixels, step, 0, *weights, *POINTWISE, *UNSCALED, torch.float32, *NO_ACTIVATION
+        )
+        return output.permute(0, 2, 3, 1).reshape(len(shifted), -1)
 
 
 def _store_weight(module: GritInt8Linear, state: dict[str, Tensor], prefix: str, _: Any) -> None:
@@ -88,9 +103,10 @@ def _store_weight(module: GritInt8Linear, state: dict[str, Tensor], prefix: str,
 
 
 def quantize(model: Model) -> Model:
-    """A copy of a captioner or detector for inference on the CPU, whose backbone's linear layers run in int8.
+    """A copy of a captioner or detector for inference on the CPU, whose extractor's linear layers run in int8.
 
-    The backbone is most of the work. The other parts multiply so few rows that int8 would not make them faster.
+    That is most of the work. The layers that place boxes and samples need their precision, and the rest of the model
+    multiplies so few rows that int8 would hardly make it faster.
     """
     if any(parameter.device.type != "cpu" or parameter.dtype != torch.float32 for parameter in model.parameters()):
         raise ValueError("quantize takes a float32 model on the CPU. On a GPU, use bfloat16 or float16.")
@@ -99,9 +115,12 @@ def quantize(model: Model) -> Model:
     modules = list(model.get_submodule("extractor.backbone").modules())
     if not any(type(module) in (nn.Linear, GritInt8Linear) for module in modules):
         raise ValueError("This backbone has no linear layers, and only those run in int8.")
+    modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
     # `deepcopy` takes what its memo holds for an object in place of a copy.
-    replacements = {id(module): GritInt8Linear(module) for module in modules if type(module) is nn.Linear}
+    replacements = {
+        id(module): GritInt8Linear(module) for module in modules if type(module) in (nn.Linear, GritLinear)
+    }
     quantized: Any = copy.deepcopy(model, replacements)
-    # Rounding would magnify the last-bit differences that a batch can make in the float layers.
+    # Images would share scales, and rounding would magnify the last-bit differences that a batch can make.
     quantized.extractor.cpu_pixels_at_once = 0
     return quantized.eval().requires_grad_(False)

@@ -4,57 +4,18 @@ timm's Swin rolls a map before it pads it. GRIT pads first, which gives other fe
 multiple of the window, so this one is our own. Its parameters are timm's but for the names.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .layers import starting_at
+from .layers import is_cpu_inference, starting_at
+from .swin_windows import WindowLayout, attend, attend_in_tiles, window_layout
 
-SHIFT_MASK_VALUE = -100.0
 MLP_RATIO = 4
 SWIN_STD = 0.02
 CPU_TILE_SIZE = 2**19
-
-
-class WindowLayout(NamedTuple):
-    """Padding, rolling and partitioning as one gather, and its inverse."""
-
-    to_windows: Tensor  # (windows * window²,) token indices; the token count stands for padding
-    from_windows: Tensor  # (tokens,)
-    bias_index: Tensor  # (window², window²) rows of the relative position table
-    shift_mask: Tensor | None  # (windows, 1, window², window²)
-
-
-def partition(grid: Tensor, window: int) -> Tensor:
-    """(height, width) -> (windows, window²)"""
-    return grid.unflatten(0, (-1, window)).unflatten(2, (-1, window)).transpose(1, 2).reshape(-1, window * window)
-
-
-def relative_position_index(window: int, device: torch.device | None = None) -> Tensor:
-    cells = torch.arange(window * window, device=device)
-    offsets = cells // window * (2 * window - 1) + cells % window
-    return offsets[:, None] - offsets[None] + 2 * window * (window - 1)
-
-
-def window_layout(height: int, width: int, window: int, shift: int, like: Tensor) -> WindowLayout:
-    tokens = height * width
-    grid = torch.arange(tokens, device=like.device).view(height, width)
-    grid = F.pad(grid, (0, -width % window, 0, -height % window), value=tokens).roll((-shift, -shift), (0, 1))
-    to_windows = partition(grid, window).flatten()
-    shift_mask = None
-    if shift:
-        # Rolling brings cells from opposite edges into one window; they must not see each other.
-        wrapped = torch.zeros_like(grid)
-        wrapped[-shift:] += 2
-        wrapped[:, -shift:] += 1
-        wrapped = partition(wrapped, window)
-        shift_mask = (wrapped[:, None, :, None] != wrapped[:, None, None, :]).to(like.dtype) * SHIFT_MASK_VALUE
-    bias_index = relative_position_index(window, like.device)
-    return WindowLayout(to_windows, to_windows.argsort()[:tokens], bias_index, shift_mask)
 
 
 class GritSwinAttention(nn.Module):
@@ -66,22 +27,12 @@ class GritSwinAttention(nn.Module):
         self.relative_position_bias = nn.Parameter(torch.empty((2 * window - 1) ** 2, num_heads))
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
-        batch_size, _, width = hidden_states.shape
-        area = layout.bias_index.shape[0]
         # Padding is attended to like any token. It is all zeros, so one projected row serves for all of it.
-        qkv = self.qkv_proj(F.pad(hidden_states, (0, 0, 0, 1))).index_select(1, layout.to_windows)
-        query, key, value = qkv.view(-1, area, 3, self.num_heads, width // self.num_heads).permute(2, 0, 3, 1, 4)
-        bias = (
-            self.relative_position_bias.t()
-            .contiguous()
-            .gather(1, layout.bias_index.view(1, -1).expand(self.num_heads, -1))
-        )
-        bias = bias.view(1, -1, area, area)
-        if layout.shift_mask is not None:
-            bias = (bias + layout.shift_mask).expand(batch_size, -1, -1, -1, -1).flatten(0, 1)
-        attended = F.scaled_dot_product_attention(query, key, value, attn_mask=bias.to(query.dtype))
-        attended = attended.transpose(1, 2).reshape(batch_size, -1, width)
-        return self.o_proj(attended.index_select(1, layout.from_windows))
+        qkv = self.qkv_proj(F.pad(hidden_states, (0, 0, 0, 1)))
+        table = self.relative_position_bias.t().contiguous()
+        bias = table.gather(1, layout.bias_index.view(1, -1).expand(self.num_heads, -1))
+        bias = bias.view(-1, *layout.bias_index.shape)
+        return self.o_proj((attend_in_tiles if is_cpu_inference(qkv) else attend)(qkv, bias, layout))
 
 
 class GritSwinBlock(GradientCheckpointingLayer):
@@ -96,7 +47,7 @@ class GritSwinBlock(GradientCheckpointingLayer):
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
         hidden_states = hidden_states + self._drop(self.attention(self.attention_norm(hidden_states), layout))
-        if self.training or not hidden_states.is_cpu or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        if self.training or not is_cpu_inference(hidden_states):
             return hidden_states + self._drop(self._mlp(hidden_states))
         # In tiles, the wide inner layer stays in the cache, and no large block of memory is mapped anew.
         for tile in hidden_states.view(-1, hidden_states.shape[-1]).split(CPU_TILE_SIZE // hidden_states.shape[-1]):
@@ -128,14 +79,14 @@ class GritSwinMerge(nn.Module):
 class GritSwinStage(nn.Module):
     def __init__(self, width: int, out_width: int, num_heads: int, window: int, drop_paths: list[float]) -> None:
         super().__init__()
-        self.window = window
+        self.window, self.num_heads = window, num_heads
         self.blocks = nn.ModuleList(GritSwinBlock(width, num_heads, window, rate) for rate in drop_paths)
         self.merge = GritSwinMerge(width, out_width)
 
     def forward(self, feature_map: Tensor) -> tuple[Tensor, Tensor]:
         """Return the map before and after the merge, channels last."""
         _, height, width, _ = feature_map.shape
-        layouts = [window_layout(height, width, self.window, shift, feature_map) for shift in (0, self.window // 2)]
+        layouts = [window_layout(feature_map, self.window, shift, self.num_heads) for shift in (0, self.window // 2)]
         hidden_states = feature_map.flatten(1, 2).contiguous()
         for index, block in enumerate(self.blocks):
             hidden_states = block(hidden_states, layouts[index % 2])

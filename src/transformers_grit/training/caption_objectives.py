@@ -89,9 +89,11 @@ class CiderReward:
 
 
 class SelfCritical(CaptionObjective):
-    """Draws captions, by beam search or at random, and moves towards those with more than their image's mean reward."""
+    """Draws captions, by beam search or at random, and moves towards those above their image's mean reward."""
 
-    def __init__(self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int, do_sample: bool = False) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int, do_sample: bool = False
+    ) -> None:
         super().__init__(model)
         self.tokenizer = tokenizer
         self.reward = reward
