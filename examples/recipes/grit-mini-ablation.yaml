@@ -1,11 +1,12 @@
 # The paper's ablation at grit-mini's size, on the detector of detector-mini.yaml. Run it three times:
-# as it is, and with --model.config.fusion grid_only and regions_only, each into its own --output-dir.
+# as it is, with --model.config.fusion regions_only, and with grid_only, each into its own --output-dir.
 output_dir: runs/ablation-parallel
 data:
   - data/flickr8k
   - data/coco
 model:
   pretrained: runs/detector-mini/model
+  allow_unloaded: extractor.region_network  # which grid_only leaves out
   config:
     fusion: parallel
     region_hidden_size: 128
@@ -19,10 +20,10 @@ freeze: [extractor]
 cache_features: true
 max_grad_norm: 1.0
 max_caption_tokens: 24
-epochs: 2
+max_steps: 900
 batch_size: 16
 learning_rate: 7.0e-4
 weight_decay: 0.05
-warmup_steps: 150
+warmup_steps: 100
 schedule: linear
 evaluate_every: 2000  # at the end alone, so that no checkpoint is picked by its score

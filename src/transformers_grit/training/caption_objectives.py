@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from ..metrics import CiderD, ptb_tokenize
 from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
-from ..model.pipeline_base import without_dropout
 from ..model.tokenization_grit import UNSPACED_SCRIPTS
 from .batches import Batch
 from .objective import Objective
@@ -89,16 +88,13 @@ class CiderReward:
 
 
 class SelfCritical(CaptionObjective):
-    """Draws captions, by beam search or at random, and moves towards those above their image's mean reward."""
+    """Draws captions by beam search, and moves towards those whose reward is above their image's mean."""
 
-    def __init__(
-        self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int, do_sample: bool = False
-    ) -> None:
+    def __init__(self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int) -> None:
         super().__init__(model)
         self.tokenizer = tokenizer
         self.reward = reward
         self.num_samples = num_samples
-        self.do_sample = do_sample
         self.max_new_tokens = model.generation_config.max_new_tokens or 20
 
     def counts(self, batch: Batch) -> dict[str, float]:
@@ -117,32 +113,25 @@ class SelfCritical(CaptionObjective):
         advantages = (rewards - rewards.mean(1, keepdim=True)).flatten()
 
         # One pass over the drawn captions gives their gradients; the search itself needs none.
-        logits = self._logits(features, sequences[:, :-1])
+        logits = self.model(visual_features=features, input_ids=sequences[:, :-1]).logits
         surprisals = F.cross_entropy(
             logits.flatten(0, 1).float(), targets.flatten(), ignore_index=config.pad_token_id, reduction="none"
         )
         loss = (advantages * surprisals.view_as(targets).sum(1)).sum() / self.max_new_tokens
         return {"caption": loss, "reward": rewards.sum()} | self.emotion_terms(features, batch)
 
-    def _logits(self, features: GritVisualFeatures, input_ids: Tensor) -> Tensor:
-        if not self.do_sample:
-            return self.model(visual_features=features, input_ids=input_ids).logits
-        # Training diverges unless these are the very probabilities that the samples were drawn from.
-        with without_dropout(self.model.caption_generator):
-            logits = self.model(visual_features=features, input_ids=input_ids).logits
-        suppressed = input_ids.new_tensor(self.model.generation_config.suppress_tokens or [])
-        return logits.index_fill(-1, suppressed, torch.finfo(logits.dtype).min)
-
     def _draw(self, features: GritVisualFeatures) -> Tensor:
-        search = {"do_sample": True, "top_k": 0, "num_beams": 1} if self.do_sample else {"num_beams": self.num_samples}
+        generator = self.model.caption_generator
+        was_training = generator.training
+        generator.eval()
         # Autocast would keep the weights that it casts without gradients, and reuse them in the pass that needs them.
         torch.clear_autocast_cache()
-        with without_dropout(self.model.caption_generator):
-            sequences = self.model.generate(
-                visual_features=features,
-                num_return_sequences=self.num_samples,
-                max_new_tokens=self.max_new_tokens,
-                **search,
-            )
+        sequences = self.model.generate(
+            visual_features=features,
+            num_beams=self.num_samples,
+            num_return_sequences=self.num_samples,
+            max_new_tokens=self.max_new_tokens,
+        )
         torch.clear_autocast_cache()
+        generator.train(was_training)
         return sequences

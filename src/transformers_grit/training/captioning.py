@@ -102,7 +102,7 @@ class CaptionTraining:
         if stage.objective == "cross_entropy":
             return CrossEntropy(self.model)
         reward = CiderReward(self.corpus.references(), stage.reward_eos)
-        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples, stage.draw == "sample")
+        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples)
 
     def _cache(self, stage: Stage, dataset: Data | None) -> FeatureCache | None:
         if not stage.cache_features or not isinstance(dataset, Dataset):
