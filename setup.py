@@ -3,10 +3,11 @@
 from setuptools import setup
 
 CAPTIONING = [
+    "filelock>=3.16",
     "huggingface-hub>=2.0",
     "jinja2>=3.1",
     "numpy>=2.0",
-    "pillow>=11.0",
+    "pillow>=11.3",
     "rich>=14.0",
     "safetensors>=0.8",
     "tokenizers>=0.23",
@@ -31,6 +32,8 @@ extras = {
         "pyyaml>=6.0",
         "scipy>=1.13",
     ],
+    "heic": ["pillow-heif>=1.0"],
+    "demo": ["gradio>=6.0"],
     "java": ["pycocoevalcap==1.2"],
 }
 extras["train"] = [*extras["eval"], *extras["timm"], "peft>=0.22"]
@@ -38,8 +41,11 @@ extras["dev"] = [
     *extras["train"],
     *extras["kernels"],
     *extras["java"],
+    *extras["heic"],
+    *extras["demo"],
     "hypothesis",
     "mypy",
+    "playwright",
     "pytest",
     "ruff",
     "setuptools>=77",

@@ -1,11 +1,16 @@
+import csv
 import json
 import logging
+import os
 import runpy
+import shutil
 import sys
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
+import datasets
 import pytest
+from PIL import Image
 from transformers import pipeline
 
 from transformers_grit import cli
@@ -39,16 +44,8 @@ def captioner(tiny_folder):
 
 
 @pytest.fixture
-def grit_caption(tiny_folder, monkeypatch, capsys):
-    def run(*arguments):
-        command = ["grit", "caption", "--model", str(tiny_folder), "--max-new-tokens", "4", *arguments]
-        monkeypatch.setattr(sys, "argv", command)
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(error=stop.value.code, out=out, err=err)
-
-    return run
+def grit_caption(tiny_folder, grit):
+    return partial(grit, "caption", "--model", tiny_folder, "--max-new-tokens", 4)
 
 
 def read_rows(name):
@@ -101,6 +98,84 @@ def test_overwrite_replaces_the_output(grit_caption):
     Path("rows.jsonl").write_text("earlier work")
     assert not grit_caption(NAMES[0], "--output", "rows.jsonl", "--overwrite").error
     assert [row["image"] for row in read_rows("rows.jsonl")] == [NAMES[0]]
+
+
+def test_a_second_run_adds_only_what_is_new(grit_caption):
+    grit_caption("photos", "--output", "rows.jsonl")
+    first = Path("rows.jsonl").read_bytes()
+    shutil.copy(NAMES[1], "photos/added.png")
+    assert "4 of 5 pictures are done" in grit_caption("./photos/", NAMES[0], "--output", "rows.jsonl").err
+    assert Path("rows.jsonl").read_bytes().startswith(first)
+    assert [row["image"] for row in read_rows("rows.jsonl")] == [*NAMES, "photos/added.png"]
+    assert "another --num-beams" in grit_caption("photos", "--output", "rows.jsonl", "--num-beams", 2).error
+
+
+def test_a_folder_is_searched_by_name_and_by_content(grit_caption):
+    for name in ("Фото.JPEG", "no suffix", "scan.dat"):
+        shutil.copy(NAMES[0], f"photos/more/{name}")
+    os.mkfifo("photos/more/pipe.jpg")
+    Path("photos/more/loop").symlink_to("..")
+    run = grit_caption("photos/more")
+    assert [line.split("\t")[0][12:] for line in run.out.splitlines()] == [
+        "c.png",
+        "no suffix",
+        "scan.dat",
+        "Фото.JPEG",
+    ]
+    assert "pipe.jpg: this is a broken link or a special file" in run.err
+    assert "loop is a link" in run.err
+
+
+def test_several_captions_in_every_format(grit_caption, captioner):
+    wanted = [result["generated_text"] for result in captioner(NAMES[0], num_return_sequences=2)]
+    command = partial(grit_caption, NAMES[0], "--num-captions", 2)
+    assert [line.split("\t")[0] for line in command().out.splitlines()] == wanted
+    row = json.loads(command("--format", "jsonl").out)
+    assert [row["caption"], *(each["caption"] for each in row["captions"])] == [wanted[0], *wanted]
+    command("--output", "rows.csv")
+    [cells] = csv.DictReader(Path("rows.csv").read_text().splitlines())
+    assert (cells["caption_2"], float(cells["score_2"])) == (wanted[1], row["captions"][1]["score"])
+    command("--format", "txt")
+    assert Path("photos/a.txt").read_text().splitlines() == wanted
+
+
+def test_text_files_spare_a_users_own_and_tell_namesakes_apart(grit_caption, captioner):
+    Path("photos/a.txt").write_text("mine")
+    shutil.copy(NAMES[2], "photos/b.jpg")
+    assert not grit_caption("photos", "--format", "txt").error
+    assert Path("photos/a.txt").read_text() == "mine"
+    for text, photo in [("b.png.txt", NAMES[1]), ("b.jpg.txt", NAMES[2]), ("more/c.txt", NAMES[2])]:
+        assert Path("photos", text).read_text() == captioner(photo)[0]["generated_text"] + "\n"
+    grit_caption("photos", "--format", "txt", "--overwrite")
+    assert Path("photos/a.txt").read_text() == captioner(NAMES[0])[0]["generated_text"] + "\n"
+    assert "writes beside files" in grit_caption("http://127.0.0.1:9/a.jpg", "--format", "txt").error
+
+
+@pytest.mark.parametrize("source", ["saved", "set.parquet", "captions.csv"])
+def test_data_sets(grit_caption, captioner, source):
+    contents = [{"bytes": Path(name).read_bytes(), "path": None} for name in NAMES[:2]]
+    table = datasets.Dataset.from_dict({"picture": contents}).cast_column("picture", datasets.Image())
+    datasets.DatasetDict(test=table).save_to_disk("saved")
+    table.to_parquet("set.parquet")
+    Path("captions.csv").write_text("image,caption\n" + "".join(f"{name},a dog\n" for name in NAMES[:2]))
+    arguments = ["--data", source] if source == "captions.csv" else [source]
+    for _ in range(2):
+        assert not grit_caption(*arguments, "--output", "rows.jsonl").error
+    rows = read_rows("rows.jsonl")
+    assert [row["caption"] for row in rows] == [captioner(name)[0]["generated_text"] for name in NAMES[:2]]
+    assert rows[1]["image"].endswith({"saved": "saved#test/1", "set.parquet": "#1", "captions.csv": NAMES[1]}[source])
+    assert "It has: test" in grit_caption("saved", "--split", "train").error
+
+
+def test_word_boxes_are_in_the_originals_pixels_even_from_a_reduced_jpeg(grit_caption, pictures):
+    pictures[0].resize((1600, 1200)).save("large.jpg")
+    full, fast = (json.loads(grit_caption("large.jpg", "--words", *flag).out) for flag in ([], ["--fast-jpeg"]))
+    assert full["score"] != fast["score"]
+    assert fast["words"][0]["box"] == pytest.approx(full["words"][0]["box"], abs=10)
+    for _ in range(2):
+        assert not grit_caption(".", "--draw", "drawn", "--output", "rows.jsonl").error
+    assert len(list(Path("drawn").iterdir())) == len(read_rows("rows.jsonl")) == 5
+    assert Image.open("drawn/large.png").width == 800
 
 
 def test_only_our_own_info_lines_reach_stderr(monkeypatch, capsys):

@@ -1,23 +1,25 @@
 """`grit detect`"""
 
+import math
 import zlib
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlparse
 
 import typer
 
-from .picture_runs import Row, find_pictures, prepare_output, run_pipeline, write_rows
+from .extras import needs_extra
 
-COLOURS = ("#d62728", "#1f77b4", "#2ca02c", "#9467bd", "#e07000", "#008b8b", "#c71585", "#8c564b")
+Row = dict[str, Any]
 
 
 def detect(
     sources: Annotated[list[str], typer.Argument(metavar="IMAGE, FOLDER or URL...", help="Where to look.")],
     model: Annotated[str, typer.Option(help="A detector's folder or Hub repository.")] = "grit-detector",
     draw: Annotated[Path | None, typer.Option(help="Write each picture with its boxes into this folder.")] = None,
-    output: Annotated[Path | None, typer.Option(help="Write JSON Lines of {image, objects} here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Write JSON Lines of {image, objects} here, or go on with them.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing --output.")] = False,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The lowest score to report.")] = 0.3,
     batch_size: Annotated[int, typer.Option(min=1, help="Pictures run at once.")] = 4,
@@ -28,38 +30,49 @@ def detect(
 ) -> None:
     """Find objects, with their boxes and attributes."""
     from ..hub.loading import load_detector
+    from ..library.formats import JsonLines
+    from ..library.outputs import row_output
+    from ..library.reading import Reader
+    from ..library.run import Job, Library, fingerprint
     from ..model.pipeline_detection import GritDetectionPipeline
+    from .picture_runs import Printer, check_output, join_team, run_job, save_drawing
 
-    if output is not None:
-        prepare_output(output, overwrite)
-    if draw is not None:
-        draw.mkdir(parents=True, exist_ok=True)
-    names = find_pictures(sources)
-    detector, image_processor = load_detector(model, device, dtype)
+    check_output(output)
+    with needs_extra("eval"):
+        team, library = join_team(), Library(sources, leave_out=draw)
+    detector, image_processor = load_detector(model, team.device(device), dtype)
     pipeline = GritDetectionPipeline(
         detector, image_processor=image_processor, device=detector.device, batch_size=batch_size, threshold=threshold
     )
+    settings = {"--model or --dtype": fingerprint(detector), "--threshold": threshold}
 
-    def rows() -> Iterator[Row]:
-        for name, picture, objects in run_pipeline(pipeline, names, "Detecting", batch_size):
-            if draw is not None:
-                draw_boxes(picture, objects).save(_unused_path(draw, name))
-            yield {"image": name, "objects": objects}
+    def rows(pictures: list[Any]) -> list[Row]:
+        return [{"objects": objects} for objects in pipeline(pictures)]
 
-    if output is not None:
-        write_rows(rows(), output)
-        return
-    for row in rows():
-        for found in row["objects"]:
-            box = " ".join(map(str, found["box"].values()))
-            cells = [typer.format_filename(row["image"]), found["label"], f"{found['score']:.2f}", box]
-            print("\t".join([*cells, ", ".join(found.get("attributes", ()))]).rstrip("\t"), flush=True)
+    def draw_into(folder: Path, outcome: Any) -> None:
+        save_drawing(draw_boxes(outcome.preview.image, outcome.row["objects"]), folder, outcome.name)
+
+    def open_output() -> Any:
+        return Printer(_lines) if output is None else row_output(output, JsonLines(["objects"]), settings, overwrite)
+
+    reader = Reader(image_processor, library.tables, preview_side=None if draw is None else math.inf)
+    run_job(Job(library, reader, rows, batch_size, open_output, draw and partial(draw_into, draw)), team, "Detecting")
+
+
+def _lines(row: Row) -> list[list[str]]:
+    return [
+        [row["image"], found["label"], f"{found['score']:.2f}", " ".join(map(str, found["box"].values()))]
+        + ([", ".join(found["attributes"])] if found.get("attributes") else [])
+        for found in row["objects"]
+    ]
 
 
 def draw_boxes(picture: Any, objects: list[Row]) -> Any:
     import torch
     from torchvision.transforms.v2 import functional
     from torchvision.utils import draw_bounding_boxes
+
+    from ..model.drawing import COLOURS
 
     if not objects:
         return picture
@@ -76,13 +89,3 @@ def draw_boxes(picture: Any, objects: list[Row]) -> Any:
         fill_labels=True,
     )
     return functional.to_pil_image(drawn)
-
-
-def _unused_path(folder: Path, source: str) -> Path:
-    """Pictures from several folders may share a name, and `folder` may even hold the originals."""
-    stem = Path(urlparse(source).path if "://" in source else source).stem[:100] or "picture"
-    path, number = folder / f"{stem}.png", 1
-    while path.exists():
-        number += 1
-        path = folder / f"{stem}-{number}.png"
-    return path

@@ -1,106 +1,78 @@
-"""How `grit caption` and `grit detect` find pictures, get past broken ones, and write their rows."""
+"""What `grit caption` and `grit detect` share: progress, failures and drawings."""
 
-import json
+import logging
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from urllib.parse import urlparse
 
 import typer
+from PIL import Image
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-PICTURE_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+from ..library.outputs import Output
+from ..library.reading import Row
+from ..library.run import Job
+from ..library.team import Team
 
-Row = dict[str, Any]
-
-
-class Result(NamedTuple):
-    name: str
-    picture: Any
-    found: list[Row]
+PROGRESS_LINES = 100
 
 
-def find_pictures(sources: list[str]) -> list[str]:
-    return [name for source in sources for name in _pictures_in(source)]
+class Printer(Output):
+    """Lines of tab-separated cells on standard output."""
+
+    def __init__(self, lines: Callable[[Row], list[list[str]]]) -> None:
+        super().__init__()
+        self.lines = lines
+
+    def write(self, row: Row) -> None:
+        for cells in self.lines(row):
+            print("\t".join(map(typer.format_filename, cells)), flush=True)
 
 
-def run_pipeline(pipeline: Any, names: list[str], title: str, batch_size: int) -> Iterator[Result]:
-    """The results of the readable pictures. The others are named as they come, and are an error at the end."""
-    failures = []
-    with _progress_bar(shown=len(names) > batch_size) as progress:
-        task = progress.add_task(title, total=len(names))
-
-        def report_failure(name: str, reason: str) -> None:
-            failures.append(name)
-            print(f"grit: {typer.format_filename(name)}: {reason}", file=sys.stderr)
-            progress.advance(task)
-
-        for result in _run_readable(pipeline, names, report_failure):
-            progress.advance(task)
-            yield result
-    if failures:
-        raise OSError(f"{len(failures)} of {len(names)} inputs could not be read.")
+def join_team() -> Team:
+    team = Team()
+    if not team.leads:
+        logging.getLogger("transformers_grit").setLevel(logging.ERROR)
+    return team
 
 
-def prepare_output(output: Path, overwrite: bool) -> None:
-    if output.is_dir():
+def check_output(output: Path | None) -> None:
+    if output is not None and output.is_dir():
         raise IsADirectoryError(f"--output must name a file, but {output} is a folder.")
-    if output.is_file() and output.stat().st_size and not overwrite:
-        raise FileExistsError(f"{output} exists. Choose another name, or pass --overwrite.")
-    output.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _pictures_in(source: str) -> list[str]:
-    """A folder's pictures at any depth. Anything else, a folder without pictures too, stands for itself."""
-    folder = Path(source)
-    if not source or "://" in source or source.startswith("data:") or not folder.is_dir():
-        return [source]
-    paths = (path for path in folder.rglob("*") if path.suffix.lower() in PICTURE_SUFFIXES and not path.is_dir())
-    visible = (path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts))
-    return [str(path) for path in sorted(visible)] or [source]
+def run_job(job: Job, team: Team, title: str) -> None:
+    """Pictures that fail are named as they come, and are an error at the end."""
+    failures, console = 0, Console(stderr=True)
+    with warnings.catch_warnings(), job.start(team) as (total, done, outcomes):
+        warnings.filterwarnings("ignore", module="PIL")  # they name no file, and a failure is reported anyway
+        is_long = total > job.batch_size
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        # Rich would move piped results to the bar's stream.
+        with Progress(*columns, console=console, disable=not is_long, redirect_stdout=sys.stdout.isatty()) as progress:
+            task = progress.add_task(title, total=total, completed=done)
+            for count, outcome in enumerate(outcomes, start=done + 1):
+                progress.advance(task)
+                if outcome.fault is not None:
+                    failures += 1
+                    print(typer.format_filename(f"grit: {outcome.name}: {outcome.fault}"), file=sys.stderr)
+                if not console.is_terminal and count % max(total // PROGRESS_LINES, PROGRESS_LINES) == 0:
+                    print(f"{title}: {count}/{total}", file=sys.stderr)  # a log gets the bar only at the end
+    if failures:
+        raise OSError(f"{failures} of {total} inputs failed.")
 
 
-def _run_readable(pipeline: Any, names: list[str], report_failure: Callable[[str, str], None]) -> Iterator[Result]:
-    """Pictures are opened here and not in the pipeline, where a broken one would take its batch with it."""
-    from ..model.pictures import to_rgb
-    from ..model.pipeline_inputs import picture_of
-
-    waiting: deque[tuple[str, Any]] = deque()
-
-    def pictures() -> Iterator[Any]:
-        for name in names:
-            try:
-                picture = to_rgb(picture_of(name))
-            except IsADirectoryError:
-                report_failure(name, "this folder holds no pictures")
-            except Exception as error:  # Pillow's decoders raise many unrelated types
-                report_failure(name, getattr(error, "strerror", None) or str(error) or type(error).__name__)
-            else:
-                waiting.append((name, picture))
-                yield picture
-
-    for found in pipeline(pictures()):
-        yield Result(*waiting.popleft(), found)
-
-
-def _progress_bar(*, shown: bool) -> Progress:
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        disable=not shown,
-        redirect_stdout=sys.stdout.isatty(),  # rich would move piped results to the bar's stream
-    )
-
-
-def write_rows(rows: Iterable[Row], output: Path) -> None:
-    """The file is opened at the first row, so that a run which fails at once leaves an older one whole."""
-    with ExitStack() as stack:
-        file = None
-        for row in rows:
-            # The escape of a file name's undecodable byte is valid JSON too.
-            file = file or stack.enter_context(output.open("w", encoding="utf-8", errors="backslashreplace"))
-            print(json.dumps(row, ensure_ascii=False), file=file, flush=True)
+def save_drawing(drawing: Image.Image, folder: Path, source: str) -> None:
+    """Pictures from several folders may share a name, and `folder` may even hold the originals."""
+    stem = Path(urlparse(source).path if "://" in source else source).stem[:50] or "picture"
+    path, number = folder / f"{stem}.png", 1
+    while path.exists():
+        number += 1
+        path = folder / f"{stem}-{number}.png"
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = folder / ".drawing.partial"
+    drawing.save(scratch, "PNG")
+    scratch.replace(path)

@@ -1,6 +1,5 @@
 """Finding unusable photos and captions before training does."""
 
-import io
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +7,11 @@ from functools import partial
 
 import numpy as np
 import PIL.Image
-from datasets import Dataset, Image, IterableDataset
+from datasets import Dataset, IterableDataset
 
+from ..model.pictures import read_picture
 from .columns import Row
-from .photos import is_url
+from .photo_sources import readable
 from .report import BROKEN_PHOTO, EMPTY_CAPTION, MISSING_PHOTO, NO_CAPTION, DataReport, attach_report, attached_report
 from .stream_filters import filter_stream
 
@@ -81,24 +81,15 @@ def _problems(require_captions: bool, row: Row) -> list[tuple[str, str]]:
             _decode(photo)
     except FileNotFoundError:
         problems.append((MISSING_PHOTO, name))
-    except PIL.UnidentifiedImageError:
-        problems.append((BROKEN_PHOTO, f"{name} (not an image that Pillow reads)"))
-    except Exception as error:  # Pillow's decoders and the HTTP client raise errors of many types
-        problems.append((BROKEN_PHOTO, f"{name} ({error})"))
+    except Exception as error:  # the file systems behind `datasets` raise errors of many types
+        problems.append((BROKEN_PHOTO, f"{name} ({str(error).removeprefix(name).strip(' .')})"))
     return problems
 
 
 def _decode(photo: Row) -> None:
-    content, path = photo.get("bytes"), photo.get("path")
-    if content is None and not path:
+    if photo.get("bytes") is None and not photo.get("path"):
         raise FileNotFoundError
-    if content is None and is_url(path):
-        Image().decode_example(photo)
-        return
-    with PIL.Image.open(io.BytesIO(content) if content is not None else str(path)) as image:
-        image.draft(None, (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
-        image.load()
-        image.getexif()
+    read_picture(readable(photo), reduce_to=1)  # a JPEG is still read to its end, at a fraction of the cost
 
 
 def _is_usable(problems: list[tuple[str, str]]) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import datasets
 import torch
 from PIL.Image import Image
 
@@ -13,11 +12,12 @@ from ..model.modeling_grit import IGNORE_INDEX
 from ..model.pictures import to_rgb
 from ..model.processing_grit import GritProcessor
 from .augmentation import seeded
+from .photo_sources import readable
 
 
 def open_photo(photo: Any) -> Image:
     """The picture in an `image` column, whether `datasets` has decoded it or not."""
-    return to_rgb(datasets.Image().decode_example(photo) if isinstance(photo, Mapping) else photo)
+    return to_rgb(readable(photo))
 
 
 @dataclass

@@ -72,7 +72,7 @@ def _write_thumbnail(page: Path, index: int, photo: Photo | None) -> str | None:
     if photo is None:
         return None
     try:
-        thumbnail = to_rgb(photo)
+        thumbnail = to_rgb(photo).copy()
     except OSError as error:  # the captions are still worth seeing
         warnings.warn(f"the page has no photo for {photo}: {error}", stacklevel=1)
         return None

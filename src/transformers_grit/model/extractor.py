@@ -73,14 +73,22 @@ class GritExtractor(nn.Module):
         self.backbone = build_backbone(config)
         self.region_network = GritRegionNetwork(config, self.backbone.channels) if config.uses_regions else None
 
-    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> GritExtractedFeatures:
+    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None, output_boxes: bool = False) -> Any:
+        """Return `GritExtractedFeatures`.
+
+        With `output_boxes`, also the box in which each region last sampled: (batch, queries, 4), or `None`.
+        """
         groups = {rows: self._features(*levels) for rows, *levels in self._levels(pixel_values, pixel_mask)}
-        if len(groups) == 1:
-            return next(iter(groups.values()))
-        images = {
-            row: image for rows, group in groups.items() for row, image in zip(rows, group.unbatch(), strict=True)
-        }
-        return GritExtractedFeatures.batch([images[row] for row in range(len(pixel_values))])
+        features, boxes = next(iter(groups.values()))
+        if len(groups) > 1:
+            rows = [row for group in groups for row in group]
+            order = sorted(range(len(rows)), key=rows.__getitem__)
+            images = [image for group, _ in groups.values() for image in group.unbatch()]
+            features = GritExtractedFeatures.batch([images[index] for index in order])
+            boxes = (
+                None if boxes is None else torch.cat([part for _, part in groups.values() if part is not None])[order]
+            )
+        return (features, boxes) if output_boxes else features
 
     def region_states(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> RegionStates:
         """Every region layer's output and boxes, for detection."""
@@ -94,12 +102,14 @@ class GritExtractor(nn.Module):
             )
         )
 
-    def _features(self, maps: list[Tensor], masks: list[Tensor] | None) -> GritExtractedFeatures:
-        regions = None if self.region_network is None else self.region_network(maps, masks).hidden_states[-1]
+    def _features(self, maps: list[Tensor], masks: list[Tensor] | None) -> tuple[GritExtractedFeatures, Tensor | None]:
+        regions = boxes = None
+        if self.region_network is not None:
+            regions, boxes = (layers[-1] for layers in self.region_network(maps, masks))
         if not self.config.uses_grid:
-            return GritExtractedFeatures(None, None, regions)
+            return GritExtractedFeatures(None, None, regions), boxes
         grid_mask = None if masks is None else masks[-1].flatten(1)
-        return GritExtractedFeatures(maps[-1].flatten(2).transpose(1, 2), grid_mask, regions)
+        return GritExtractedFeatures(maps[-1].flatten(2).transpose(1, 2), grid_mask, regions), boxes
 
     def _levels(self, pixel_values: Tensor, pixel_mask: Tensor | None) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
         """Groups of the batch's rows, each with its levels and their masks."""

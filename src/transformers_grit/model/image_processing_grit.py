@@ -9,7 +9,8 @@ from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from .pictures import to_rgb
+from .pictures import as_list, from_array, to_rgb
+from .words import pixel_corners
 
 RELEASE_SIZE = {"max_height": 384, "max_width": 640}
 NOCAPS_SIZE = {"shortest_edge": 384, "longest_edge": 640, "multiple": 32}
@@ -34,12 +35,6 @@ def output_size(height: int, width: int, size: Mapping[str, int]) -> tuple[int, 
         f"size is {size}; its keys must be max_height and max_width, shortest_edge and longest_edge, "
         "or height and width."
     )
-
-
-def _as_list(images: Any) -> list[Any]:
-    if isinstance(images, list | tuple) or getattr(images, "ndim", None) == 4:
-        return [image for item in images for image in _as_list(item)]
-    return [images]
 
 
 class GritImageProcessor(BaseImageProcessor):
@@ -80,10 +75,17 @@ class GritImageProcessor(BaseImageProcessor):
         size: Mapping[str, int] | None = None,
         do_resize: bool | None = None,
         return_tensors: str | None = None,
+        input_data_format: str | None = None,
     ) -> BatchFeature:
-        """Return `pixel_values` (batch, 3, height, width) and `pixel_mask` (batch, height, width), 0 at padding."""
+        """Return `pixel_values` (batch, 3, height, width) and `pixel_mask` (batch, height, width), 0 at padding.
+
+        `input_data_format`, "channels_first" or "channels_last", is for arrays so small that either end could be it.
+        """
+        images = as_list(images)
+        if input_data_format is not None:
+            images = [from_array(image, input_data_format) if hasattr(image, "ndim") else image for image in images]
         resizes = self.do_resize if do_resize is None else do_resize
-        pictures = [self.resize(image, size) if resizes else image for image in map(to_rgb, _as_list(images))]
+        pictures = [self.resize(image, size) if resizes else image for image in map(to_rgb, images)]
         if not pictures:
             raise ValueError("The list of images is empty.")
         shape = (max(picture.height for picture in pictures), max(picture.width for picture in pictures))
@@ -117,11 +119,8 @@ class GritImageProcessor(BaseImageProcessor):
             scores, pairs = logits[image].float().sigmoid().flatten().topk(min(top_k, logits[image].numel()))
             scores, pairs = scores[scores > threshold], pairs[scores > threshold]
             queries, labels = pairs // logits.shape[-1], pairs % logits.shape[-1]
-            centres, extents = outputs["pred_boxes"][image, queries].float().chunk(2, dim=-1)
-            corners = torch.cat([centres - extents / 2, centres + extents / 2], dim=-1).clamp(0, 1)
-            results.append(
-                {"scores": scores, "labels": labels, "boxes": corners * corners.new_tensor([width, height] * 2)}
-            )
+            corners = pixel_corners(outputs["pred_boxes"][image, queries], width, height)
+            results.append({"scores": scores, "labels": labels, "boxes": corners})
             if attribute_logits is not None:
                 results[-1]["attributes"] = attribute_logits[image, queries].float().sigmoid()
         return results

@@ -1,78 +1,174 @@
-"""Paths, URLs and arrays as RGB pictures."""
+"""The one image reader: paths, URLs, bytes, arrays and PIL images as RGB pictures."""
 
 import io
 import os
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 from urllib.request import urlopen
 
 import numpy as np
 import torch
-from huggingface_hub.utils import httpx
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
+from PIL.ExifTags import Base
 
-TIMEOUT_SECONDS = 60.0
-CHANNEL_COUNTS = (1, 3, 4)
+from .downloads import MAX_DOWNLOAD_BYTES, TIMEOUT_SECONDS, download, is_web_address
+from .picture_files import open_picture
+
+CHANNEL_COUNTS = (1, 2, 3, 4)
+CHANNEL_AXES = {"channels_first": (0,), "channels_last": (-1,)}
+# Resizing takes fractions a little past 1, and no picture on the scale of 255 is this dark.
+LARGEST_FRACTION = 1.5
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+QUARTER_TURNS = (5, 6, 7, 8)
+STRAIGHT_ALPHA = {"La": "LA", "RGBa": "RGBA"}
 
 Photo = str | os.PathLike[str] | Image.Image
+
+
+class Picture(NamedTuple):
+    image: Image.Image
+    size: tuple[int, int]  # the upright original's width and height, which `image` may fall short of
+
+
+def is_undecoded(value: Any) -> bool:
+    """Whether this is what `datasets.Image(decode=False)` gives."""
+    return isinstance(value, Mapping) and set(value) == {"bytes", "path"}
+
+
+def as_list(images: Any) -> list[Any]:
+    """One picture, nested lists of them or a stack of arrays, as a flat list."""
+    if isinstance(images, list | tuple) or getattr(images, "ndim", None) == 4:
+        return [image for item in images for image in as_list(item)]
+    return [images]
 
 
 def _eight_bits(values: np.ndarray) -> np.ndarray:
     """Floats up to 1 are fractions; 16-bit values, and other integers above 255, are scaled down."""
     is_integer = np.issubdtype(values.dtype, np.integer)
-    low, high = values.min(), values.max()
+    low, high = values.min().item(), values.max().item()
     if not 0 <= low <= high < (2**16 if is_integer else 256):
-        raise ValueError(f"Pixel values run from {low} to {high}; they must be in 0..1, 0..255 or 16 bits.")
+        raise ValueError(f"Pixel values run from {low:g} to {high:g}; they must be in 0..1, 0..255 or 16 bits.")
     if is_integer:
         return (values >> 8 if values.dtype.name == "uint16" or high > 255 else values).astype(np.uint8)
-    return (values * (255.0 if high <= 1 else 1.0)).round().clip(max=255).astype(np.uint8)
+    return (values * (255.0 if high <= LARGEST_FRACTION else 1.0)).round().clip(max=255).astype(np.uint8)
 
 
-def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
-    """Where both ends could be the channels, they are a tensor's first and a NumPy array's last."""
-    axes = (-1, 0)
+def from_array(array: np.ndarray | torch.Tensor, layout: str | None = None) -> Image.Image:
+    """Where both ends could be the channels, they are a tensor's first and a NumPy array's last, or as in `layout`."""
+    axes: tuple[int, ...] = (-1, 0)
     if isinstance(array, torch.Tensor):
         array, axes = (array.float() if array.is_floating_point() else array).numpy(force=True), (0, -1)
+    if layout is not None:
+        if layout not in CHANNEL_AXES:
+            raise ValueError(f"input_data_format is {layout!r}; it must be {' or '.join(CHANNEL_AXES)}.")
+        axes = CHANNEL_AXES[layout]
     if array.ndim == 2:
-        array, axes = array[..., None], (-1, 0)
+        array, axes = array[..., None], (-1,)
     fitting = [axis for axis in axes if array.ndim == 3 and array.size and array.shape[axis] in CHANNEL_COUNTS]
     if not fitting:
-        raise ValueError(f"An image array needs a height, a width and 1, 3 or 4 channels; this is {array.shape}.")
-    pixels = _eight_bits(np.moveaxis(array, fitting[0], -1))
+        raise ValueError(f"An image array needs a height, a width and 1 to 4 channels; this is {array.shape}.")
+    # Two is more often a side than grey with alpha.
+    pixels = _eight_bits(np.moveaxis(array, min(fitting, key=lambda axis: array.shape[axis] == 2), -1))
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
-def download_picture(url: str, timeout: float = TIMEOUT_SECONDS) -> Image.Image:
-    """Transformers' `load_image` waits forever, drops transparency, and names no URL when it fails."""
+def _orientation(image: Image.Image) -> int | None:
     try:
-        response = httpx.get(url, timeout=timeout, follow_redirects=True, headers={"User-Agent": "transformers-grit"})
-        return Image.open(io.BytesIO(response.raise_for_status().content))
-    except httpx.HTTPStatusError as error:
-        raise OSError(f"{url} answered with status {error.response.status_code}.") from error
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise OSError(f"{url} could not be downloaded: {error}") from error
-    except UnidentifiedImageError as error:
-        raise OSError(f"{url} is not a picture.") from error
+        orientation = image.getexif().get(Base.Orientation)
+    except Exception:  # broken metadata raises many types, and does not spoil the pixels
+        return None
+    return orientation if orientation in UPRIGHT else None
+
+
+def _from_deep_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips these at 255."""
+    values = np.asarray(image)
+    is_sixteen_bits = image.mode == "I" and image.format in ("PNG", "PPM")
+    grey = from_array(values.astype(np.uint16) if is_sixteen_bits else values)
+    if isinstance(clear := image.info.get("transparency"), int):
+        grey.putalpha(Image.fromarray(values != clear))
+    return grey
+
+
+def _as_displayed(image: Image.Image) -> Picture:
+    image.load()  # a TIFF turns itself upright here, and drops its tag
+    original, orientation = image, _orientation(image)
+    if not image.width or not image.height:
+        raise ValueError(f"The picture has no pixels: it is {image.width}x{image.height}.")
+    if image.mode.startswith(("I", "F")):
+        image = _from_deep_grey(image)
+    if image.has_transparency_data:
+        overlay = image.convert(STRAIGHT_ALPHA[image.mode]) if image.mode in STRAIGHT_ALPHA else image
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), overlay.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if orientation is not None:
+        image = image.transpose(UPRIGHT[orientation])
+    if image is not original:
+        image.info = {}  # or a second reading would turn it again
+    return Picture(image, image.size)
+
+
+def open_source(
+    source: Any, timeout: float = TIMEOUT_SECONDS, max_bytes: int = MAX_DOWNLOAD_BYTES
+) -> tuple[IO[bytes], str]:
+    """A file that can seek, and what a message calls it."""
+    if is_undecoded(source):
+        source = source["path"] if source["bytes"] is None else source["bytes"]
+    if isinstance(source, bytes | bytearray):
+        return io.BytesIO(source), "The image"
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"An image must be a path, a URL, an array or a PIL image, not {type(source).__name__}.")
+    name = os.fspath(source)
+    if is_web_address(name):
+        return io.BytesIO(download(name, timeout, max_bytes)), name
+    file = urlopen(name) if name.startswith("data:image/") else Path(name).open("rb")  # noqa: SIM115
+    if file.seekable():
+        return file, "The image" if name.startswith("data:") else name
+    with file:
+        return io.BytesIO(file.read()), name
+
+
+def read_picture(
+    source: Any, reduce_to: int | None = None, timeout: float = TIMEOUT_SECONDS, max_bytes: int = MAX_DOWNLOAD_BYTES
+) -> Picture:
+    """A picture as it would be displayed: upright, in 8-bit RGB, and on white where transparent.
+
+    A PIL image that is all that already is returned itself, not a copy.
+
+    Args:
+        reduce_to: Lets a JPEG be decoded at down to an eighth of its size, while both sides keep so many pixels.
+        timeout: Seconds, and `max_bytes` the size, that a download may take.
+    """
+    if isinstance(source, np.ndarray | torch.Tensor):
+        source = from_array(source)
+    if isinstance(source, Image.Image):
+        return _as_displayed(source)
+    file, name = open_source(source, timeout, max_bytes)
+    with file, open_picture(file, name) as image:
+        if reduce_to is None or image.format not in ("JPEG", "MPO"):
+            picture = _as_displayed(image)
+        else:
+            size = (image.height, image.width) if _orientation(image) in QUARTER_TURNS else image.size
+            image.draft(None, (reduce_to, reduce_to))
+            picture = Picture(_as_displayed(image).image, size)
+        # An opened image would go back to its file, which is about to be closed, for metadata and frames.
+        return picture._replace(image=image.copy()) if picture.image is image and image.format != "JPEG" else picture
 
 
 def to_rgb(image: Any) -> Image.Image:
-    """A path, URL, array or PIL image, as it would be displayed: upright, 8 bits, and on white where transparent."""
-    if isinstance(image, str | os.PathLike):
-        name = os.fspath(image)
-        if name.startswith(("http://", "https://")):
-            return to_rgb(download_picture(name))
-        with (
-            urlopen(name) if name.startswith("data:image/") else nullcontext(name) as file,
-            Image.open(file) as opened,
-        ):
-            return to_rgb(opened)
-    if isinstance(image, np.ndarray | torch.Tensor):
-        image = _from_array(image)
-    if not isinstance(image, Image.Image):
-        raise TypeError(f"An image must be a path, a URL, an array or a PIL image, not {type(image).__name__}.")
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
-        image = _from_array(np.asarray(image))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    """The image of `read_picture`."""
+    return read_picture(image).image
+
+
+def download_picture(url: str, timeout: float = TIMEOUT_SECONDS) -> Image.Image:
+    return read_picture(url, timeout=timeout).image

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .pictures import TIMEOUT_SECONDS, to_rgb
+from .downloads import TIMEOUT_SECONDS
 from .pipeline_base import GritPipeline, Results, without_dropout
-from .pipeline_inputs import picture_of
+from .pipeline_inputs import prepare
+from .words import CORNERS
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 MAX_ATTRIBUTES = 3
 
 
@@ -31,8 +31,9 @@ class GritDetectionPipeline(GritPipeline):
         return {"timeout": options.pop("timeout")} if "timeout" in options else {}, {}, options
 
     def preprocess(self, item: Any, timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
-        picture = to_rgb(picture_of(item, timeout))
-        return {**self.image_processor(picture, return_tensors="pt"), "sizes": [[picture.height, picture.width]]}
+        return {
+            name: value for name, value in prepare(item, self.image_processor, timeout).items() if name != "pictures"
+        }
 
     def _forward(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         with without_dropout(self.model):

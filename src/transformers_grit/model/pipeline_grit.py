@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .pictures import TIMEOUT_SECONDS
+from .downloads import TIMEOUT_SECONDS
+from .drawing import LONG_SIDE, draw_words
 from .pipeline_base import GritPipeline, Results, without_dropout
-from .pipeline_inputs import encode_prefix, picture_of, prefix_of
+from .pipeline_inputs import encode_prefix, prefix_of, prepare
+from .words import TokenEvidence, describe_words, pixel_corners, token_evidence
 
 
 class GritCaptioningPipeline(GritPipeline):
@@ -29,8 +31,9 @@ class GritCaptioningPipeline(GritPipeline):
             inputs: A path, URL, PIL image, array or data set row; or a list, data set or iterable of them.
             images: Another name for `inputs`.
             options: `batch_size`, `num_workers`, `timeout` (seconds for a URL), `text` or `prompt` (the start of the
-                caption; for a list of pictures also a list), `output_scores` (adds `"score"`), and the options of
-                `generate`, directly or in `generate_kwargs`. All may be given to `pipeline` too.
+                caption; for a list of pictures also a list), `output_scores` (adds `"score"`), `output_words` (adds
+                `"words"`, each with its probability and box), `draw` (adds those and an `"image"` of them), and the
+                options of `generate`, directly or in `generate_kwargs`. All may be given to `pipeline` too.
         """
         inputs = self.pictures(inputs, images)
         for name in ("text", "prompt"):
@@ -46,6 +49,7 @@ class GritCaptioningPipeline(GritPipeline):
         text: str | None = None,
         prompt: str | None = None,
         timeout: float | None = None,
+        draw: bool | None = None,
         generate_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
@@ -54,7 +58,7 @@ class GritCaptioningPipeline(GritPipeline):
             raise ValueError(f"{', '.join(twice)} is given both directly and in generate_kwargs.")
         if text is not None and prompt is not None:
             raise ValueError("text and prompt are two names for the prefix; give one.")
-        reading = {"prefix": prompt if text is None else text, "timeout": timeout}
+        reading = {"prefix": prompt if text is None else text, "timeout": timeout, "draw": draw}
         reading = {name: value for name, value in reading.items() if value is not None}
         if "prefix" in reading:
             self._encode(reading["prefix"])  # so that a wrong one is reported before any picture is read
@@ -63,14 +67,18 @@ class GritCaptioningPipeline(GritPipeline):
     def _encode(self, prefix: Any) -> list[int]:
         return encode_prefix(self.processor.tokenizer, prefix)
 
-    def preprocess(self, item: Any, prefix: str = "", timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
-        pixels = self.processor(images=picture_of(item, timeout), return_tensors="pt")
-        if len(pixels["pixel_values"]) != 1:
-            raise ValueError(f"An input is one picture, but this one holds {len(pixels['pixel_values'])}.")
-        own_prefix = prefix_of(item)
-        return {**pixels, "prefixes": [prefix if own_prefix is None else own_prefix]}
+    def preprocess(
+        self, item: Any, prefix: str = "", timeout: float = TIMEOUT_SECONDS, draw: bool = False
+    ) -> dict[str, Any]:
+        inputs, own_prefix = prepare(item, self.processor.image_processor, timeout), prefix_of(item)
+        [picture] = inputs.pop("pictures")
+        if draw:
+            inputs["previews"] = [picture.reduce(max(max(picture.size) // LONG_SIDE, 1))]
+        return inputs | {"prefixes": [prefix if own_prefix is None else own_prefix]}
 
-    def _forward(self, batch: dict[str, Any], output_scores: bool = False, **options: Any) -> dict[str, Tensor]:
+    def _forward(
+        self, batch: dict[str, Any], output_scores: bool = False, output_words: bool = False, **options: Any
+    ) -> dict[str, Any]:
         prefixes = [torch.tensor(self._encode(text), dtype=torch.long) for text in batch["prefixes"]]
         prefix_lengths = torch.tensor([len(prefix) for prefix in prefixes], device=self.device)
         if prefix_lengths.any():
@@ -79,7 +87,8 @@ class GritCaptioningPipeline(GritPipeline):
         options |= {"return_dict_in_generate": True, "output_scores": False}  # there it means each step's scores
 
         with without_dropout(self.model):
-            features = self.model.get_visual_features(batch["pixel_values"], batch["pixel_mask"])
+            extracted, boxes = self.model.extractor(batch["pixel_values"], batch["pixel_mask"], output_boxes=True)
+            features = self.model.get_visual_features(extracted_features=extracted)
             generated = self.model.generate(visual_features=features, **options)
             outputs = {"sequences": generated.sequences.unflatten(0, (len(prefixes), -1))}
             if output_scores:
@@ -89,20 +98,23 @@ class GritCaptioningPipeline(GritPipeline):
                 outputs["scores"] = scores.unflatten(0, (len(prefixes), -1))
             if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
                 outputs["emotion"] = emotion_logits.argmax(-1)
+            if output_words or "previews" in batch:
+                evidence = token_evidence(self.model, features, generated.sequences)._asdict()
+                outputs |= {k: v.unflatten(0, (len(prefixes), -1)) for k, v in evidence.items() if v is not None}
+                outputs |= {} if boxes is None else {"boxes": boxes}
+                outputs |= {name: batch[name] for name in ("sizes", "previews") if name in batch}
         return outputs
 
     def _score(self, features: Any, sequences: Tensor, prefix_lengths: Tensor) -> Tensor:
         """Each caption's summed log-probabilities, from after its prefix up to and including `<eos>`."""
-        targets = sequences[:, 1:]
-        logits = self.model(visual_features=features, input_ids=sequences[:, :-1]).logits
-        log_probs = logits.float().log_softmax(-1).gather(-1, targets[..., None])[..., 0]
+        targets, log_probs = sequences[:, 1:], token_evidence(self.model, features, sequences).log_probs
         starts = prefix_lengths.repeat_interleave(len(sequences) // len(prefix_lengths))
         is_new = torch.arange(targets.shape[1], device=targets.device) >= starts[:, None]
         is_end = targets == self.model.config.eos_token_id
         is_padding = torch.where(is_end, is_end.cumsum(1) > 1, targets == self.model.config.pad_token_id)
         return log_probs.masked_fill(~is_new | is_padding, 0).sum(1)
 
-    def postprocess(self, outputs: dict[str, Tensor]) -> Results:
+    def postprocess(self, outputs: dict[str, Any]) -> Results:
         """The captions of one picture, from outputs of one row."""
         texts = self.processor.tokenizer.batch_decode(outputs["sequences"][0], skip_special_tokens=True)
         captions: Results = [{"generated_text": text.strip()} for text in texts]
@@ -111,7 +123,20 @@ class GritCaptioningPipeline(GritPipeline):
                 caption["score"] = outputs["scores"][0, index].item()
             if "emotion" in outputs:
                 caption["emotion"] = self.model.config.emotions[int(outputs["emotion"][0])]
+            if "log_probs" in outputs:
+                caption |= self._words(outputs, index)
         return captions
+
+    def _words(self, outputs: dict[str, Any], index: int) -> dict[str, Any]:
+        [(height, width)] = outputs["sizes"]
+        attention, corners = None, None
+        if "boxes" in outputs:
+            attention, corners = outputs["attention"][0, index], pixel_corners(outputs["boxes"][0], width, height)
+        evidence = TokenEvidence(outputs["log_probs"][0, index], attention)
+        words = describe_words(self.processor.tokenizer, outputs["sequences"][0, index], evidence, corners)
+        if "previews" not in outputs:
+            return {"words": words}
+        return {"words": words, "image": draw_words(outputs["previews"][0], words, (width, height))}
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Write a model folder. Transformers' own method leaves the processor out."""

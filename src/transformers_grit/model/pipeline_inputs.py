@@ -1,9 +1,8 @@
 """The forms in which pictures and prefixes reach the pipeline, and how they become one batch."""
 
-import io
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -13,7 +12,7 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from transformers import PreTrainedTokenizerBase
 from transformers.pipelines.pt_utils import KeyDataset
 
-from .pictures import TIMEOUT_SECONDS, download_picture
+from .pictures import as_list, is_undecoded, read_picture
 
 
 def in_pipeline_form(inputs: Any) -> Any:
@@ -33,30 +32,38 @@ def in_pipeline_form(inputs: Any) -> Any:
     return (item for item in inputs) if isinstance(inputs, Iterable) else inputs
 
 
-def _is_undecoded(value: Any) -> bool:
-    """Whether this is what `datasets.Image(decode=False)` gives."""
-    return isinstance(value, Mapping) and set(value) == {"bytes", "path"}
+class ResizedPicture(NamedTuple):
+    """A picture that has been read, and resized by the image processor."""
+
+    image: Image.Image
+    size: tuple[int, int]  # the original's width and height
 
 
-def picture_of(item: Any, timeout: float = TIMEOUT_SECONDS) -> Any:
-    """The picture that an input is, holds or points to on the web, in a form that the image processor takes."""
-    if isinstance(item, str) and item.startswith(("http://", "https://")):
-        return download_picture(item, timeout)
-    if _is_undecoded(item):
-        return picture_of(item["bytes"] or item["path"], timeout)
-    if isinstance(item, bytes):
-        return Image.open(io.BytesIO(item))
-    if not isinstance(item, Mapping):
+def picture_of(item: Any) -> Any:
+    """The picture that an input is or holds, in a form that the image reader takes."""
+    if not isinstance(item, Mapping) or is_undecoded(item):
         return item
     columns = [name for name in ("image", "images") if name in item] or [
-        name for name, value in item.items() if isinstance(value, Image.Image) or _is_undecoded(value)
+        name for name, value in item.items() if isinstance(value, Image.Image) or is_undecoded(value)
     ]
     if len(columns) != 1:
         raise ValueError(
             f"Can't tell which of {list(item)} holds the picture. "
             "Name that column 'image', or choose it with KeyDataset(dataset, column)."
         )
-    return picture_of(item[columns[0]], timeout)
+    return picture_of(item[columns[0]])
+
+
+def prepare(item: Any, image_processor: Any, timeout: float) -> dict[str, Any]:
+    """One input's tensors, its picture, and the original's height and width."""
+    if isinstance(item, ResizedPicture):
+        (image, size), options = item, {"do_resize": False}
+    else:
+        found = as_list(picture_of(item))
+        if len(found) != 1:
+            raise ValueError(f"An input is one picture, but this one holds {len(found)}.")
+        (image, size), options = read_picture(found[0], timeout=timeout), {}
+    return {**image_processor(image, return_tensors="pt", **options), "sizes": [size[::-1]], "pictures": [image]}
 
 
 def prefix_of(item: Any) -> str | None:

@@ -6,7 +6,7 @@ from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .image_processing_grit import GritImageProcessor
 
-IMAGE_OPTIONS = ("size", "do_resize")
+IMAGE_OPTIONS = ("size", "do_resize", "input_data_format")
 MODEL_OPTIONS = ("dtype", "torch_dtype", "device_map", "max_memory", "quantization_config", "attn_implementation")
 
 
@@ -30,7 +30,7 @@ class GritProcessor(ProcessorMixin):
         text_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> BatchFeature:
-        """`size` and `do_resize` go to the image processor, and other options, such as `padding`, to the tokenizer."""
+        """`IMAGE_OPTIONS` go to the image processor, and other options, such as `padding`, to the tokenizer."""
         if images is None and text is None:
             raise ValueError("Give the processor images, text or both.")
         image_options = {name: kwargs.pop(name) for name in IMAGE_OPTIONS if name in kwargs} | (images_kwargs or {})

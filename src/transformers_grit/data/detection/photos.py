@@ -1,9 +1,9 @@
 """Finding, measuring and opening photos as they are stored, which is what boxes refer to."""
 
-import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ import imagesize
 import PIL.Image
 from PIL.ExifTags import Base
 
-from ...model.image_processing_grit import to_rgb
+from ...model.picture_files import open_picture
+from ...model.pictures import QUARTER_TURNS, open_source, to_rgb
 from ..photos import PhotoFinder, subfolders
 
 # What the archives of Visual Genome and OpenImages unpack to.
 _ARCHIVE_FOLDER = re.compile(r"VG_100K(_2)?|train_[0-9a-f]")
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 
 
 class PhotoLocator:
@@ -45,8 +45,11 @@ class PhotoLocator:
         return path, True
 
 
-def _open(photo: Mapping[str, Any]) -> PIL.Image.Image:
-    return PIL.Image.open(io.BytesIO(photo["bytes"]) if photo.get("bytes") is not None else photo["path"])
+@contextmanager
+def _open(photo: Mapping[str, Any]) -> Iterator[PIL.Image.Image]:
+    file, name = open_source(photo["path"] if photo.get("bytes") is None else photo["bytes"])
+    with file, open_picture(file, name) as image:
+        yield image
 
 
 def stored_size(photo: Mapping[str, Any], decode: bool) -> tuple[int, int]:
@@ -76,7 +79,7 @@ def open_as_annotated(photo: Any, size: tuple[int, int]) -> PIL.Image.Image:
                 "Set `decode_photos` in its source to leave out such photos."
             ) from error
     lies_across = (photo.width - photo.height) * (size[0] - size[1]) < 0
-    if lies_across and photo.getexif().get(Base.Orientation) in _QUARTER_TURNS:
+    if lies_across and photo.getexif().get(Base.Orientation) in QUARTER_TURNS:
         return to_rgb(photo)
     bare = photo.copy()
     bare.info = {key: value for key, value in photo.info.items() if key == "transparency"}

@@ -1,0 +1,167 @@
+"""Where rows go. What is there is also the record of what is done, so the two can never disagree."""
+
+import json
+import logging
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from filelock import FileLock, Timeout
+
+from .finding import is_address
+from .formats import Format
+from .reading import Row
+from .worklist import Worklist
+
+logger = logging.getLogger(__name__)
+
+SETTINGS_VERSION = 1
+
+
+class RowRefusedError(OSError):
+    """One picture's row could not be stored, and the others' may well be."""
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write `path` whole or not at all. A killed run's scratch file is taken over by the next."""
+    scratch = path.with_name(f".{path.name[:50]}.partial")
+    scratch.unlink(missing_ok=True)
+    try:
+        scratch.write_bytes(content)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+class Output(ExitStack):
+    def resume(self, worklist: Worklist) -> None:
+        """Mark what is done already."""
+
+    def write(self, row: Row) -> None:
+        raise NotImplementedError
+
+
+class Stream(Output):
+    """Records on standard output, or into a pipe or device."""
+
+    def __init__(self, records: Format, path: Path | None = None) -> None:
+        super().__init__()
+        self.records, self.header = records, records.header
+        self.file = sys.stdout.buffer if path is None else self.enter_context(path.open("wb"))
+
+    def write(self, row: Row) -> None:
+        self.file.write(self.header + self.records.encode(row))
+        self.file.flush()
+        self.header = b""
+
+
+class RowFile(Output):
+    """Appends records to a file. It is not touched before the first, so a run that fails at once leaves it whole.
+
+    A hidden file beside it holds `settings`, so that a later run with others does not mix its rows in.
+    """
+
+    def __init__(self, path: Path, records: Format, settings: dict[str, Any], overwrite: bool) -> None:
+        super().__init__()
+        self.path, self.records, self.settings, self.overwrite = path, records, settings, overwrite
+        self.settings_path = path.with_name(f".{path.name}.grit.json")
+        self.file: IO[bytes] | None = None
+        self.kept, self.separator = 0, b""
+        try:
+            self.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+        except Timeout:
+            raise OSError(f"Another run is writing {path}.") from None
+
+    def resume(self, worklist: Worklist) -> None:
+        if self.overwrite or not self.path.is_file():
+            return
+        rows = strangers = 0
+        with self.path.open("rb") as file:
+            header = file.read(len(self.records.header))
+            if not self.records.header.startswith(header):
+                raise self._refusal("has other columns than this run writes")
+            self.kept = len(header) if header == self.records.header else 0
+            for record in self.records.records(file):
+                if (name := self.records.name_in(record)) is not None:
+                    rows, strangers = rows + 1, strangers + (not worklist.mark_done(name))
+                    self.separator = b"" if record.endswith(b"\n") else b"\n"
+                elif (self.kept or self.settings_path.exists()) and self.records.is_cut(record.rstrip(b"\0")):
+                    break  # the last, which a kill cut short or a power cut filled with zeros
+                elif record.strip():
+                    raise self._refusal(f"holds something other than this command's rows, after {rows} of them")
+                self.kept += len(record)
+        if rows:
+            self._require_same_settings()
+        if strangers:
+            logger.warning("Rows of %s that are for other pictures than these, and stay: %d.", self.path, strangers)
+        if rows and (self.separator or self.kept < self.path.stat().st_size):
+            self._open()  # mend the end now, as there may be nothing to add
+
+    def _require_same_settings(self) -> None:
+        try:
+            earlier = json.loads(self.settings_path.read_bytes())["settings"]
+        except (FileNotFoundError, ValueError, KeyError):
+            logger.warning("There is no record of the model and options behind the rows in %s.", self.path)
+            return
+        # A setting that only one of them knows is from another version, and had its default there.
+        if changed := [key for key, value in self.settings.items() if earlier.get(key, value) != value]:
+            raise self._refusal(f"was written with another {' and '.join(changed)}")
+
+    def _refusal(self, reason: str) -> FileExistsError:
+        return FileExistsError(f"{self.path} exists and {reason}. Choose another name, or pass --overwrite.")
+
+    def _open(self) -> IO[bytes]:
+        self.file = self.enter_context(self.path.open("ab"))
+        self.file.truncate(self.kept)
+        stored = {"format_version": SETTINGS_VERSION, "settings": self.settings}
+        _replace(self.settings_path, json.dumps(stored).encode())
+        self.file.write(self.separator if self.kept else self.records.header)
+        return self.file
+
+    def write(self, row: Row) -> None:
+        file = self.file or self._open()
+        file.write(self.records.encode(row))
+        file.flush()
+
+
+class TextFiles(Output):
+    """A `.txt` file beside each photo, with a caption on each line."""
+
+    def __init__(self, overwrite: bool) -> None:
+        super().__init__()
+        self.overwrite = overwrite
+
+    def resume(self, worklist: Worklist) -> None:
+        self.worklist = worklist
+        for item in worklist:
+            if item.table is not None or is_address(item.name):
+                raise ValueError(f"--format txt writes beside files, and {item.name[:200]} is none. Use jsonl or csv.")
+            if not self.overwrite and item.fault is None and Path(item.name).is_file() and self._exists(item.name):
+                worklist.mark_done(item.name)
+
+    def _path(self, name: str) -> Path:
+        """`a.txt`, or `a.jpg.txt` where that would not tell `a.jpg` from `a.png`."""
+        keeps_suffix = self.worklist.shares_stem(name) or name.lower().endswith(".txt")
+        return Path(f"{name}.txt") if keeps_suffix else Path(name).with_suffix(".txt")
+
+    def _exists(self, name: str) -> bool:
+        path = self._path(name)
+        return any(map(os.path.lexists, (path, path.with_suffix(".TXT"), f"{name}.txt")))
+
+    def write(self, row: Row) -> None:
+        if not self.overwrite and self._exists(row["image"]):  # someone wrote it since the run began
+            return
+        path, lines = self._path(row["image"]), [caption["caption"] + "\n" for caption in row.get("captions", [row])]
+        try:
+            _replace(path, "".join(lines).encode())
+        except OSError as error:
+            raise RowRefusedError(f"{path} can't be written: {error.strerror}") from error
+
+
+def row_output(path: Path | None, records: Format, settings: dict[str, Any], overwrite: bool) -> Output:
+    if path is None or (path.exists() and not path.is_file()):
+        return Stream(records, path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return RowFile(path, records, settings, overwrite)

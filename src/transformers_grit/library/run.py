@@ -1,0 +1,107 @@
+"""One pass of a model over a library."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..model.pipeline_inputs import ResizedPicture
+from .finding import find_items, names_a_data_set
+from .outputs import Output, RowRefusedError
+from .reading import Outcome, Reader, Row, in_batches
+from .team import Team
+from .worklist import Worklist
+
+logger = logging.getLogger(__name__)
+
+# Pictures are sorted by shape within so many batches. More would fill them better, and a kill would cost more.
+BATCHES_IN_A_WINDOW = 4
+
+
+@dataclass
+class Library:
+    """
+    Attributes:
+        sources: Files, folders, URLs, and the data sets that `names_a_data_set` knows.
+        data: Data sets of any kind. `split` and `image_column` apply to all data sets.
+        leave_out: A folder that is not searched.
+    """
+
+    sources: Sequence[str]
+    data: Sequence[str] = ()
+    split: str | None = None
+    image_column: str | None = None
+    leave_out: Path | None = None
+    tables: list[Any] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        data = [*filter(names_a_data_set, self.sources), *self.data]
+        self.sources = [source for source in self.sources if source not in data]
+        if data:
+            from .tables import open_tables
+
+            self.tables = [table for source in data for table in open_tables(source, self.split, self.image_column)]
+        elif self.split or self.image_column:
+            raise ValueError("--split and --image-column are for a data set: name one with --data.")
+
+    def worklist(self) -> Worklist:
+        worklist = Worklist()
+        for source in self.sources:
+            worklist.add(find_items(source, self.leave_out), by_name=True)
+        for number, table in enumerate(self.tables):
+            worklist.add(table.items(number), by_name=False)
+        return worklist
+
+
+@dataclass
+class Job:
+    """
+    Attributes:
+        run: The rows of a batch, without their `image`.
+        open_output: Called on the first process alone, as is `draw`, which gets each outcome before it is written.
+    """
+
+    library: Library
+    reader: Reader
+    run: Callable[[list[ResizedPicture]], list[Row]]
+    batch_size: int
+    open_output: Callable[[], Output]
+    draw: Callable[[Outcome], None] | None = None
+
+    @contextmanager
+    def start(self, team: Team) -> Iterator[tuple[int, int, Iterator[Outcome]]]:
+        """The number of items, the number done before, and the outcomes of the rest as they are written."""
+        worklist = self.library.worklist() if team.leads else Worklist()
+        with self.open_output() if team.leads else Output() as output:
+            output.resume(worklist)
+            total, done = worklist.counts()
+            if done:
+                logger.info("%d of %d pictures are done already, and stay as they are.", done, total)
+            yield total, done, (self._store(outcome, output) for outcome in self._outcomes(worklist, team))
+
+    def _outcomes(self, worklist: Worklist, team: Team) -> Iterator[Outcome]:
+        for window in self.reader.read_ahead(team.deal(worklist.windows(BATCHES_IN_A_WINDOW * self.batch_size))):
+            yield from team.collect(in_batches(window, self.batch_size, self.run))
+        team.part()
+
+    def _store(self, outcome: Outcome, output: Output) -> Outcome:
+        if outcome.row is None:
+            return outcome
+        if self.draw is not None:
+            self.draw(outcome)
+        try:
+            output.write({"image": outcome.name, **outcome.row})
+        except RowRefusedError as error:
+            return outcome._replace(fault=str(error))
+        return outcome
+
+
+def fingerprint(model: Any) -> str:
+    """Tells one model's weights from another's, wherever they are stored and without reading them all."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        digest.update(parameter.detach().flatten()[:256].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,83 @@
+"""The pictures of a data set, which needs no captions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from datasets import Dataset, Image, Value
+
+from ..data import CaptionSource, load_captions, load_split
+from ..data.arrow_sources import is_saved_dataset, open_hub, open_parquet, open_saved
+from ..data.splits import UNSPLIT, canonical_split
+from .finding import Item, is_address
+
+PICTURE_COLUMNS = ("image", "img", "image_url", "url", "file_name", "path")
+
+
+class Table(NamedTuple):
+    name: str  # of its rows, up to their number
+    pictures: Dataset  # one column, undecoded
+
+    def __call__(self, row: int) -> Any:
+        [picture] = self.pictures[row].values()
+        return picture
+
+    def items(self, number: int) -> Iterator[Item]:
+        """A row that names a file or a URL goes by that name."""
+        for row, values in enumerate(self.pictures):
+            [picture] = values.values()
+            if isinstance(picture, dict) and picture["bytes"] is None:
+                picture = picture["path"]
+            if isinstance(picture, str) and (picture.startswith("http") or not is_address(picture)):
+                yield Item(picture)
+            else:
+                yield Item(f"{self.name}{row}", number, row, None if picture else "this row has no picture")
+
+
+def open_tables(source: str, split: str | None, column: str | None) -> list[Table]:
+    """One split of `source`, or all of them."""
+    splits = _open_splits(source, split, column)
+    chosen = {
+        name: rows
+        for name, rows in splits.items()
+        if split is None or name == UNSPLIT or canonical_split(name) == canonical_split(split)
+    }
+    if not chosen:
+        raise ValueError(f"{source} has no split {split!r}. It has: {', '.join(splits)}.")
+    return [
+        Table(f"{source}#" if name == UNSPLIT else f"{source}#{name}/", _pictures(rows, column, source))
+        for name, rows in chosen.items()
+    ]
+
+
+def _open_splits(source: str, split: str | None, column: str | None) -> dict[str, Any]:
+    path = Path(source).expanduser()
+    if not path.exists():
+        return open_hub(CaptionSource(path=source.removeprefix("hf://datasets/")))
+    if is_saved_dataset(path):
+        return open_saved(path)
+    if files := [path] if path.suffix == ".parquet" else sorted(path.rglob("*.parquet")):
+        return open_parquet(files, path)
+    options = {"image_column": column, "validation_size": 0}
+    splits = load_captions(source, **options) if split is None else {split: load_split(source, split, **options)}
+    return {
+        name: rows.select_columns("image").rename_columns({"image": column or "image"})
+        for name, rows in splits.items()
+    }
+
+
+def _pictures(rows: Dataset, column: str | None, source: str) -> Dataset:
+    if column is None:
+        found = [name for name, feature in rows.features.items() if isinstance(feature, Image)]
+        named = [name for name in PICTURE_COLUMNS if name in (found or rows.column_names)]
+        column = named[0] if named else found[0] if len(found) == 1 else None
+    if column not in rows.column_names:
+        raise ValueError(
+            f"Name the column of pictures with --image-column. {source} has {', '.join(rows.column_names)}."
+        )
+    rows, feature = rows.with_format(None).select_columns(column), rows.features[column]
+    if isinstance(feature, Value) and feature.dtype.endswith(("string", "binary")):
+        return rows
+    if not isinstance(feature, Image | dict):
+        raise ValueError(f"The column {column!r} of {source} holds {feature}, and not pictures, paths or URLs.")
+    return rows.cast_column(column, Image(decode=False))

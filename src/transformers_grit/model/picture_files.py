@@ -1,0 +1,90 @@
+"""Opens picture files by their content, under our own pixel limit."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from PIL import Image, UnidentifiedImageError, features
+
+MAX_PIXELS = 300_000_000  # phones reach 200 million, which Pillow refuses
+HEADER_BYTES = 32
+SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    "WebP": rb"RIFF....WEBP",
+    "TIFF": rb"II[*+]\x00|MM\x00[*+]",
+    "BMP": rb"BM....\x00{4}",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1....(....)*?avi[fs])",
+    "HEIC": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
+    "JPEG XL": rb"\xff\x0a|....JXL \r\n",
+}
+CODECS = {
+    "WebP": "a Pillow with libwebp: pip install --upgrade --force-reinstall pillow",
+    "AVIF": "Pillow 11.3 or later with libavif: pip install --upgrade --force-reinstall pillow",
+    "HEIC": "pillow-heif, which is the extra `heic`: pip install pillow-heif",
+    "JPEG XL": "a plugin for Pillow: pip install pillow-jxl-plugin",
+}
+
+_readers_lock = threading.Lock()
+_readers_limits: list[int | None] = []  # Pillow's limit as it was, once for each running reader
+
+
+def format_of(header: bytes) -> str | None:
+    return next((name for name, pattern in SIGNATURES.items() if re.match(pattern, header, re.DOTALL)), None)
+
+
+def _has_codec(kind: str) -> bool:
+    """Loads a format's plugin on first need."""
+    try:
+        if kind == "HEIC":
+            import pillow_heif
+
+            pillow_heif.register_heif_opener()
+        elif kind == "JPEG XL":
+            import pillow_jxl  # noqa: F401
+    except ImportError:
+        return False
+    return kind not in ("WebP", "AVIF") or kind.lower() in features.get_supported_modules()
+
+
+@contextmanager
+def our_pixel_limit() -> Iterator[None]:
+    """Pillow has one limit for the whole process. It is raised to ours while any thread reads."""
+    with _readers_lock:
+        _readers_limits.append(theirs := _readers_limits[0] if _readers_limits else Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None if theirs is None else max(theirs, MAX_PIXELS)
+    try:
+        yield
+    finally:
+        with _readers_lock:
+            _readers_limits.pop()
+            if not _readers_limits:
+                Image.MAX_IMAGE_PIXELS = theirs
+
+
+@contextmanager
+def open_picture(file: IO[bytes], name: str) -> Iterator[Image.Image]:
+    """The first frame as it is stored, not yet decoded. A failure to decode it in the block is an `OSError` too."""
+    header = file.read(HEADER_BYTES)
+    file.seek(0)
+    if (kind := format_of(header)) in CODECS and not _has_codec(kind):
+        raise UnidentifiedImageError(f"{name} is {kind}, which needs {CODECS[kind]}")
+    too_large = f"{name} has more pixels than the limit of {MAX_PIXELS // 10**6} million"
+    with our_pixel_limit():
+        try:
+            image = Image.open(file)
+            if image.format == "EPS":  # Pillow would have Ghostscript run it
+                raise UnidentifiedImageError
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+        except UnidentifiedImageError as error:
+            cause = f"is a damaged or unusual {kind} file" if kind else "is not a picture" if header else "is empty"
+            raise UnidentifiedImageError(f"{name} {cause}.") from error
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise OSError(f"{too_large}.") from error
+        except Exception as error:  # Pillow's decoders raise many unrelated types
+            raise OSError(f"{name} can't be decoded: {str(error).strip() or type(error).__name__}") from error

@@ -1,0 +1,81 @@
+"""Each word of a caption, with its probability and the region that the model attended to most when it wrote it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .fusion import GritVisualFeatures
+from .tokenization_grit import UNSPACED_SCRIPTS
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+WORD = re.compile(rf"[{UNSPACED_SCRIPTS}]|[^\s{UNSPACED_SCRIPTS}]+")
+
+
+class TokenEvidence(NamedTuple):
+    """For every token after the first."""
+
+    log_probs: Tensor  # (captions, tokens)
+    attention: Tensor | None  # (captions, tokens, regions), the mean of heads and layers; None without regions
+
+
+@contextmanager
+def _region_attention(model: Any) -> Iterator[list[Tensor]]:
+    """Collects each layer's weights on the regions, which the attention kernel does not return."""
+    layers: list[Tensor] = []
+
+    def record(attention: Any, arguments: tuple[Tensor, ...]) -> None:
+        states, keys = arguments[0], arguments[1][:, :, -model.config.num_queries :]  # after any grid cells
+        queries = attention.split_heads(attention.q_proj(states).reshape(len(keys), -1, states.shape[-1]))
+        weights = (queries.float() @ keys.float().mT / keys.shape[-1] ** 0.5).softmax(-1)
+        layers.append(weights.mean(1).reshape(*states.shape[:2], -1))
+
+    with ExitStack() as hooks:
+        for layer in model.caption_generator.layers:
+            for name, attention in layer.fusion.attentions.items():
+                if name != "grid":
+                    hooks.enter_context(attention.register_forward_pre_hook(record))
+        yield layers
+
+
+@torch.no_grad()
+def token_evidence(model: Any, features: GritVisualFeatures, sequences: Tensor) -> TokenEvidence:
+    """Reads finished captions once more. Each image has equally many consecutive `sequences`."""
+    with _region_attention(model) as layers:
+        logits = model(visual_features=features, input_ids=sequences[:, :-1]).logits
+    log_probs = logits.float().log_softmax(-1).gather(-1, sequences[:, 1:, None])[..., 0]
+    return TokenEvidence(log_probs, torch.stack(layers).mean(0) if layers else None)
+
+
+def pixel_corners(boxes: Tensor, width: int, height: int) -> Tensor:
+    """Centres and sizes in 0..1 -> left, top, right and bottom in pixels"""
+    centres, extents = boxes.float().chunk(2, dim=-1)
+    corners = torch.cat([centres - extents / 2, centres + extents / 2], dim=-1).clamp(0, 1)
+    return corners * corners.new_tensor([width, height] * 2)
+
+
+def describe_words(
+    tokenizer: Any, sequence: Tensor, evidence: TokenEvidence, corners: Tensor | None
+) -> list[dict[str, Any]]:
+    """The words of one caption, whose `evidence` has no first axis. A word of several tokens joins theirs."""
+    ids, special = sequence.tolist(), set(tokenizer.all_special_ids)
+    words = WORD.findall(tokenizer.decode(ids, skip_special_tokens=True))
+    steps: list[list[int]] = [[] for _ in words]
+    known = 0
+    for step, token in enumerate(ids[1:]):
+        if token not in special:
+            written = min(len(WORD.findall(tokenizer.decode(ids[: step + 2], skip_special_tokens=True))), len(words))
+            for index in range(min(known, written - 1), written) if written else ():
+                steps[index].append(step)
+            known = max(known, written)
+    described = []
+    for word, own in zip(words, steps, strict=True):
+        box = None
+        if evidence.attention is not None and corners is not None:
+            region = evidence.attention[own].sum(0).argmax()
+            box = dict(zip(CORNERS, map(round, corners[region].tolist()), strict=True))
+        described.append({"word": word, "probability": evidence.log_probs[own].sum().exp().item(), "box": box})
+    return described
