@@ -1,11 +1,14 @@
 import json
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from accelerate.state import AcceleratorState
+from hub_server import serving_hub
 from hypothesis import settings
 from PIL import Image
 
@@ -16,6 +19,7 @@ from transformers_grit import (
     GritImageProcessor,
     GritProcessor,
     GritTokenizer,
+    cli,
 )
 from transformers_grit.model.tokenization_grit import masked_token_ids
 
@@ -138,6 +142,26 @@ def colour_data(tmp_path_factory):
     """Folders of 21 training and 7 validation photos that a tiny model learns to caption in seconds."""
     root = tmp_path_factory.mktemp("colours")
     return write_colour_data(root / "photos", 21, seed=0), write_colour_data(root / "held-out", 7, seed=1)
+
+
+@pytest.fixture
+def grit(monkeypatch, capsys):
+    """Runs the command in this process. `error` is its last line, or 0."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["grit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(error=stop.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with serving_hub(tmp_path / "hub-home") as server:
+        yield server
 
 
 @pytest.fixture

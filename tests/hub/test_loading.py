@@ -1,5 +1,6 @@
 import json
 import shutil
+import socket
 import sys
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from transformers_grit.hub import bundled
 from transformers_grit.hub.loading import load_captioner
 
 
@@ -95,3 +97,26 @@ def test_a_missing_vocabulary_is_an_error(folder):
     (folder / "tokenizer.json").unlink()
     with pytest.raises((ValueError, OSError), match="tokenizer"):
         load_captioner(str(folder))
+
+
+@pytest.mark.parametrize("damage", ["cut", "emptied", "removed"])
+def test_each_damaged_file_gets_one_line(folder, damage, grit):
+    for path in [*folder.glob("*.json"), folder / "model.safetensors"]:
+        if damage == "removed" and path.name in ("generation_config.json", "tokenizer_config.json"):
+            continue  # they have defaults
+        content = path.read_bytes()
+        path.unlink() if damage == "removed" else path.write_bytes(content[: len(content) // 2 * (damage == "cut")])
+        run = grit("caption", "--model", folder)
+        assert (run.out, run.err, len(run.error.splitlines())) == ("", "", 1), path.name
+        assert str(folder) in run.error
+        path.write_bytes(content)
+
+
+@pytest.mark.parametrize(("model", "cause"), [("grit-mini", "Connect to the network"), ("some/model", "the Hub")])
+def test_a_first_run_without_a_network_gets_one_line(hub, grit, tmp_path, monkeypatch, caplog, model, cause):
+    monkeypatch.setattr(bundled, "cached_assets_path", lambda *_, **__: tmp_path)
+    hub.shutdown()
+    hub.socket.shutdown(socket.SHUT_RDWR)  # the port stays ours, and refuses connections
+    run = grit("caption", "--model", model)
+    assert (run.err, caplog.text, len(run.error.splitlines())) == ("", "", 1)
+    assert cause in run.error

@@ -1,19 +1,14 @@
 """One folder serves those who have the package and those who trust its copy of the code."""
 
-import hashlib
-import http.server
 import json
 import os
 import subprocess
 import sys
-import threading
-from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
 import pytest
 import torch
-from huggingface_hub import HfApi, ModelCard
+from hub_server import serving_hub
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
@@ -25,17 +20,17 @@ from transformers import (
 )
 
 from transformers_grit import GritConfig, GritForCaptioning, GritImageProcessor, GritProcessor, GritTokenizer
+from transformers_grit.hub.pushing import push_folder
 from transformers_grit.model.tokenization_grit import masked_token_ids
 
 AUTO_CLASSES = [AutoConfig, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer, AutoImageProcessor]
 OUR_CLASSES = [GritConfig, GritForCaptioning, GritProcessor, GritTokenizer, GritImageProcessor]
-COMMIT = "1" * 40
 
 WITHOUT_THE_PACKAGE = """
 import json, sys
 
 sys.modules["transformers_grit"] = None  # importing it now fails
-import transformers
+import torch, transformers
 from transformers import pipeline
 
 transformers.logging.disable_progress_bar()
@@ -53,7 +48,20 @@ def caption(source, task="image-to-text"):
 seen = {name: caption(f"{out}/{name}") for name in ("by_model", "by_pipeline", "bert")}
 seen |= {"classes": [type(item).__name__ for item in loaded], "folder": caption(folder, task=None)}
 print("FROM THE HUB", file=sys.stderr)
-print(json.dumps(seen | {"hub": caption("someone/tiny-grit")}))
+seen["hub"] = caption("someone/tiny-grit")
+
+model = transformers.AutoModelForImageTextToText.from_pretrained("someone/tiny-grit", trust_remote_code=True)
+processor = transformers.AutoProcessor.from_pretrained("someone/tiny-grit", trust_remote_code=True)
+batch = processor(images=picture, text="two red dog on the grass", return_tensors="pt")
+optimizer = torch.optim.Adam(model.parameters(), 5e-3)
+for _ in range(20):
+    optimizer.zero_grad()
+    model(**batch, labels=batch.input_ids).loss.backward()
+    optimizer.step()
+model.save_pretrained(f"{out}/tuned")
+processor.save_pretrained(f"{out}/tuned")
+model.push_to_hub("someone/tuned")
+print(json.dumps(seen | {"tuned": caption(f"{out}/tuned"), "tuned_hub": caption("someone/tuned")}))
 """
 
 
@@ -82,49 +90,18 @@ def bert_folder(tmp_path_factory, make_model, tiny_processor):
 
 
 @pytest.fixture(scope="module")
-def hub(tiny_folder):
-    """The address of a Hub on which every repository holds the tiny model."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = urlsplit(self.path).path
-            file = tiny_folder / Path(path).name
-            if path.startswith("/api/"):
-                body = json.dumps([] if "/tree/" in path else {"id": "someone/tiny-grit", "sha": COMMIT}).encode()
-            else:
-                body = file.read_bytes() if file.is_file() else b""
-            self.send_response(200 if body else 404)
-            if not body:
-                self.send_header("X-Error-Code", "EntryNotFound")
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        def do_HEAD(self):
-            self.do_GET()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def bare_run(tiny_folder, bert_folder, pictures, hub, tmp_path_factory):
+def bare_run(tiny_folder, bert_folder, pictures, tmp_path_factory):
     """What a process without the package saw, and the folders that it saved."""
     out = tmp_path_factory.mktemp("without-the-package")
     pictures[0].save(out / "picture.png")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    run = subprocess.run(
-        [sys.executable, "-c", WITHOUT_THE_PACKAGE, tiny_folder, bert_folder, out / "picture.png", out],
-        env=environment | {"HF_HOME": str(out / "home"), "HF_ENDPOINT": hub},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    with serving_hub(out / "home"):
+        push_folder(str(tiny_folder), "someone/tiny-grit")
+        run = subprocess.run(
+            [sys.executable, "-c", WITHOUT_THE_PACKAGE, tiny_folder, bert_folder, out / "picture.png", out],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
     assert run.returncode == 0, run.stderr
     return SimpleNamespace(seen=json.loads(run.stdout), stderr=run.stderr, out=out)
 
@@ -171,18 +148,10 @@ def test_a_half_precision_pipeline_saves_a_whole_folder(tiny_folder, tmp_path):
     assert type(AutoProcessor.from_pretrained(tmp_path)) is GritProcessor
 
 
-def test_push_to_hub_sends_a_whole_folder(tiny_folder, monkeypatch):
-    sent = {}
-
-    def create_commit(self, operations, **_):
-        sent.update({file.path_in_repo: Path(file.path_or_fileobj).read_bytes() for file in operations})
-
-    monkeypatch.setattr(HfApi, "create_repo", lambda self, repo_id, **_: SimpleNamespace(repo_id=repo_id))
-    monkeypatch.setattr(HfApi, "create_commit", create_commit)
-    monkeypatch.setattr(ModelCard, "load", lambda *_, **__: ModelCard("A card."))
-    pipeline("image-to-text", model=tiny_folder).push_to_hub("someone/tiny-grit")
-    assert set(sent) == {"README.md", *(path.name for path in tiny_folder.iterdir())}
-    assert json.loads(sent["config.json"]) == saved_config(tiny_folder)
+def test_a_model_fine_tuned_from_the_hubs_code_saves_pushes_and_loads_again(bare_run, pictures):
+    tuned = bare_run.seen["tuned"]
+    assert tuned[0]["generated_text"].startswith("two red dog") and tuned != bare_run.seen["hub"]
+    assert tuned == bare_run.seen["tuned_hub"] == caption(bare_run.out / "tuned", pictures[0])
 
 
 def test_entries_follow_the_architecture_and_a_users_own_stay(tiny_folder):

@@ -8,8 +8,10 @@ from transformers.utils.logging import set_tqdm_hook
 
 from .caption import caption
 from .convert import convert
+from .demo import demo
 from .detect import detect
 from .evaluate import evaluate
+from .push import push
 from .score import score
 from .train import CONTEXT_SETTINGS, train
 
@@ -20,11 +22,13 @@ app.command()(convert)
 app.command()(evaluate)
 app.command()(score)
 app.command(context_settings=CONTEXT_SETTINGS)(train)
+app.command()(push)
+app.command()(demo)
 
 
 @app.callback()
 def grit() -> None:
-    """Caption pictures with GRIT; train, score and convert its models."""
+    """Caption pictures with GRIT; train, score, convert and publish its models."""
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from huggingface_hub import cached_assets_path
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
+from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
@@ -37,7 +38,6 @@ def grit_mini() -> Path:
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
     folder = cached_assets_path("transformers-grit", subfolder=digest) / "grit-mini"
     if not folder.is_dir():
-        logger.info("Joining grit-mini with its backbone %s (88 MB). This happens once.", BACKBONE)
         with contextlib.suppress(FileExistsError):  # another process was faster
             join(BUNDLE, BACKBONE, folder)
     return folder
@@ -47,9 +47,14 @@ def join(bundle: Path, backbone: str, folder: Path) -> None:
     """Write a model folder from a bundle and the backbone that it was trained on."""
     settings = json.loads((bundle / SETTINGS).read_text(encoding="utf-8"))
     try:
-        model = captioner_from_backbone(backbone, **settings["config"])
+        with quiet_retries():
+            model = captioner_from_backbone(backbone, **settings["config"])
     except OSError as error:
-        raise OSError(f"grit-mini needs {backbone} from the Hub once, and could not get it: {error}") from error
+        raise OSError(
+            f"grit-mini needs {backbone} (88 MB) from the Hub once. Connect to the network, or give a --model folder. "
+            f"({first_line(error)})"
+        ) from error
+    logger.info("Joining grit-mini with its backbone %s. This happens once.", backbone)
     pretrained = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(BACKBONE_PREFIX)}
     model.load_state_dict(pretrained | load_file(bundle / WEIGHTS))
     model.generation_config = GenerationConfig(**settings["generation_config"])

@@ -1,15 +1,18 @@
 """From what a user types after `--model` to a model that is ready to run."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 from transformers.utils import logging as transformers_logging
 
 from ..model.configuration_grit import GritConfig
+from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
@@ -18,6 +21,11 @@ from ..model.quantization import quantize
 
 REPOSITORY_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 CONVERSION_OPTIONS = {"grit-coco": "--vocab vocab.json", "grit-detector": "--label-map CLASSES.json"}
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+JSON_FILES = (
+    *("config.json", "generation_config.json", "model.safetensors.index.json"),
+    *("tokenizer.json", "tokenizer_config.json", *PROCESSOR_FILES),
+)
 DTYPES = {
     "float32": torch.float32,
     "float16": torch.float16,
@@ -43,7 +51,7 @@ def load_captioner(
     if holds_detector(source):
         raise ValueError(f"{source} is a detector. `grit detect` runs it, and `grit train` makes a captioner of it.")
     model = _load(GritForCaptioning, source, device, dtype)
-    processor = GritProcessor.from_pretrained(source, trust_remote_code=False)
+    processor = _load_processor(GritProcessor, source)
     if len(processor.tokenizer) < model.config.vocab_size:
         raise ValueError(
             f"The tokenizer in {source} has {len(processor.tokenizer)} entries and the model has "
@@ -61,11 +69,14 @@ def load_detector(
         raise ValueError(
             f"{source} is a captioner, which has no class heads. `grit convert` reads the authors' detectors."
         )
-    return _load(GritForObjectDetection, source, device, dtype), GritImageProcessor.from_pretrained(source)
+    return _load(GritForObjectDetection, source, device, dtype), _load_processor(GritImageProcessor, source)
 
 
 def holds_detector(source: str) -> bool:
-    return GritConfig.from_pretrained(source).is_detector
+    try:
+        return GritConfig.from_pretrained(source).is_detector
+    except StrictDataclassError as error:
+        raise ValueError(f"The config of {source} is not valid: {' '.join(str(error).split())}") from error
 
 
 def _load(model_class: Any, source: str, device: str | None, dtype: str | None) -> Any:
@@ -75,6 +86,26 @@ def _load(model_class: Any, source: str, device: str | None, dtype: str | None) 
         raise ValueError(f"dtype is {dtype!r}; it must be one of {', '.join(DTYPES)}, int8.")
     target = _usable_device(device)
     return load_whole_model(model_class, source, dtype="auto" if dtype is None else DTYPES[dtype]).to(target)
+
+
+def _load_processor(processor_class: Any, source: str) -> Any:
+    if Path(source).is_dir() and not any((Path(source) / name).is_file() for name in PROCESSOR_FILES):
+        raise FileNotFoundError(f"The model folder {source} is incomplete: it has no {' or '.join(PROCESSOR_FILES)}.")
+    try:
+        return processor_class.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # tokenizers raises plain exceptions
+        raise OSError(f"The processor or tokenizer of {source} can't be loaded: {first_line(error)}") from error
+
+
+def _require_readable_json(folder: Path) -> None:
+    """Transformers passes over a broken generation config, and names no file when a tokenizer's is broken."""
+    for path in (folder / name for name in JSON_FILES if (folder / name).exists()):
+        try:
+            is_object = isinstance(json.loads(path.read_bytes()), dict)
+        except ValueError:
+            is_object = False
+        if not is_object:
+            raise OSError(f"{path} is damaged or cut short. Copy or download the model again.")
 
 
 def _usable_device(name: str | None) -> torch.device:
@@ -102,6 +133,7 @@ def _locate(name: str | None) -> str:
     if path.is_dir():
         if not (path / "config.json").is_file():
             raise FileNotFoundError(f"{name} is not a model folder: it has no config.json.")
+        _require_readable_json(path)
         return str(path)
     if path.exists():
         raise NotADirectoryError(f"{name} is a file, not a model folder. `grit convert` reads the authors' .pth.")
@@ -117,11 +149,14 @@ def _locate(name: str | None) -> str:
 
 def _require_grit(source: str) -> None:
     try:
-        fields, _ = PreTrainedConfig.get_config_dict(source)
+        with quiet_retries():
+            fields, _ = PreTrainedConfig.get_config_dict(source)
     except OSError as error:
         if Path(source).is_dir():
             raise
-        raise OSError(f"There is no model folder {source}, and the Hub did not give that model: {error}") from error
+        raise OSError(
+            f"There is no model folder {source}, and the Hub did not give that model: {first_line(error)}"
+        ) from error
     if fields.get("model_type") != GritConfig.model_type:
         raise ValueError(f"{source} is not a GRIT model: its model_type is {fields.get('model_type')!r}.")
 

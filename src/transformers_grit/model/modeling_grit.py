@@ -17,6 +17,7 @@ from .fusion import GritVisualFeatures
 from .generation_grit import GritGenerationMixin, default_generation_config
 from .grid_network import GritGridLayer, GritGridNetwork
 from .layers import GritLinear, LinearStart
+from .publishing import push_model
 from .region_network import GritRegionNetwork
 from .swin import SWIN_STD, GritSwinAttention
 
@@ -60,6 +61,10 @@ class GritPreTrainedModel(PreTrainedModel):
     supports_gradient_checkpointing = True
     _supports_sdpa = True
     _no_split_modules: ClassVar[list[str]] = ["GritSwinBlock", "GritRegionLayer", "GritGridLayer", "GritCaptionLayer"]
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """Publish a complete repository. It takes transformers' options, and `processor` and `card`."""
+        return push_model(self, repo_id, **options)
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:

@@ -83,6 +83,12 @@ class CardOptions(Options):
     license: str | None = None
     language: str | None = None
     notes: str | None = None
+    datasets: list[str] | None = None
+
+
+class HubOptions(Options):
+    repo_id: str
+    private: bool | None = None
 
 
 class StageOptions(Options):
@@ -112,7 +118,6 @@ class StageOptions(Options):
     max_caption_tokens: Annotated[int, Field(ge=3)] = 54
     num_samples: Annotated[int, Field(ge=2)] = 5
     reward_eos: bool = True
-    draw: Literal["beam", "sample"] = "beam"
 
     evaluate_every: PositiveInt | None = None
     save_every: PositiveInt = 500
@@ -138,6 +143,7 @@ class RunOptions(StageOptions):
     model: ModelOptions = ModelOptions()
     stages: list[Stage] = []
     card: CardOptions = CardOptions()
+    push_to_hub: HubOptions | None = None
 
     seed: NonNegativeInt = 0
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
@@ -152,6 +158,8 @@ class RunOptions(StageOptions):
             return values
         if isinstance(values.get("model"), str | os.PathLike):
             values = values | {"model": {"pretrained": values["model"]}}
+        if isinstance(values.get("push_to_hub"), str):
+            values = values | {"push_to_hub": {"repo_id": values["push_to_hub"]}}
         if values.get("mixed_precision") is False:  # how YAML reads a bare `no`
             values = values | {"mixed_precision": "no"}
         return values

@@ -22,13 +22,14 @@ from .detection import DetectionTraining
 from .loop import StageTrainer
 from .optimization import frozen_modules
 from .processes import on_cpu
+from .publisher import Publisher
 from .recipe import DetectionRecipe, Recipe, RunOptions, Stage, StageOptions
 from .run_folder import StageFolder, check_run_folder, claim_run_folder
 
 logger = logging.getLogger(__name__)
 
 # These change how a run is carried out and not what it learns, so they may differ when it resumes.
-FREE_RUN_OPTIONS = {"output_dir", "cache_dir", "num_workers", "trackers", "mixed_precision", "card"}
+FREE_RUN_OPTIONS = {"output_dir", "cache_dir", "num_workers", "trackers", "mixed_precision", "card", "push_to_hub"}
 FREE_STAGE_OPTIONS = {"accumulation", "gradient_checkpointing", "save_every", "log_every"}
 UNSUPPORTED_ENGINES = {DistributedType.DEEPSPEED, DistributedType.MEGATRON_LM, DistributedType.FSDP}
 
@@ -98,6 +99,7 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
     check_run_folder(output, identity)
     accelerator = _accelerator(recipe)
     with _progress_messages(accelerator.is_main_process):
+        publisher = Publisher(recipe.push_to_hub if accelerator.is_main_process else None)
         set_seed(recipe.seed)
         kind: Any = DetectionTraining if isinstance(recipe, DetectionRecipe) else CaptionTraining
         try:
@@ -108,7 +110,7 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
             frozen_modules(training.model, stage.freeze)  # a later stage's mistake should not wait for its turn
         with claim_run_folder(output, identity | {"training_data": training.data_digest()}, accelerator):
             accelerator.init_trackers(output.resolve().name)
-            last = _run_stages(recipe, training, output, accelerator)
+            last = _run_stages(recipe, training, output, accelerator, publisher)
             if accelerator.is_main_process and not (output / "model").exists():
                 with new_folder(output / "model") as scratch:
                     shutil.copytree(last, scratch, dirs_exist_ok=True)
@@ -116,18 +118,28 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
         for tracker in accelerator.trackers:
             tracker.finish()
         logger.info("The trained model is in %s.", output / "model")
+        publisher.push_result(output / "model")
     return output / "model"
 
 
 def _save(
-    processor: Any, summary: TrainingSummary, model: Any, folder: Path, step: int, scores: dict[str, float]
+    processor: Any,
+    summary: TrainingSummary,
+    publisher: Publisher,
+    model: Any,
+    folder: Path,
+    step: int,
+    scores: dict[str, float],
 ) -> None:
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     write_model_card(folder, model.config, summary, step, scores)
+    publisher.push_progress(folder, f"Stage {summary.stages[-1]['name']}, step {step}")
 
 
-def _run_stages(recipe: Recipe | DetectionRecipe, training: Any, output: Path, accelerator: Accelerator) -> Path:
+def _run_stages(
+    recipe: Recipe | DetectionRecipe, training: Any, output: Path, accelerator: Accelerator, publisher: Publisher
+) -> Path:
     stages = recipe.resolved_stages()
     folders = [StageFolder(output / str(stage.name), accelerator) for stage in stages]
     start = recipe.model.pretrained or recipe.model.backbone or training.model.name_or_path
@@ -141,10 +153,11 @@ def _run_stages(recipe: Recipe | DetectionRecipe, training: Any, output: Path, a
             start=start,
             data=[source.path for source in recipe.data],
             stages=[_describe(done) for done in stages[: number + 1]],
+            validation_data=[source.path for source in getattr(recipe, "validation_data", ())],
             **recipe.card.model_dump(),
         )
         task = training.task(stage, derive_seed(recipe.seed, number))
-        save = partial(_save, training.processor, summary)
+        save = partial(_save, training.processor, summary, publisher)
         earlier_steps = sum(done.last_step() for done in folders[:number])
         StageTrainer(task, stage, folder, save, accelerator, earlier_steps).run()
         accelerator.free_memory()

@@ -1,0 +1,26 @@
+"""`grit demo`"""
+
+from typing import Annotated
+
+import typer
+
+from .extras import needs_extra
+
+
+def demo(
+    model: Annotated[
+        str | None, typer.Option(help="A model folder or Hub repository.", show_default="the bundled grit-mini")
+    ] = None,
+    host: Annotated[str, typer.Option(help="0.0.0.0 opens the page to your network, with no password.")] = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(min=1, max=65535, show_default="the first free from 7860")] = None,
+    device: Annotated[str | None, typer.Option(show_default="an accelerator, if there is one")] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="float32, float16, bfloat16 or int8.", show_default="as saved")
+    ] = None,
+) -> None:
+    """Serve a local page that shows a photo's captions, scores and word boxes."""
+    with needs_extra("demo"):
+        from ..demo import launch
+    from ..hub.loading import load_captioner
+
+    launch(*load_captioner(model, device, dtype), host=host, port=port).block_thread()

@@ -1,0 +1,56 @@
+"""The card that every published model has at least."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import ModelCard, ModelCardData
+
+CARD = "README.md"
+# Stands for the repository in a card that is written before it has one.
+THIS_MODEL = "THIS_MODEL"
+GENERATED = "<!-- Written by transformers-grit. Remove this line, and push_to_hub keeps your changes. -->"
+INHERITED = ("license", "license_name", "license_link", "language", "datasets", "base_model")
+
+
+def hub_id(name: str | None) -> str | None:
+    return name if name and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not Path(name).exists() else None
+
+
+def task_of(config: Any) -> str:
+    return "object-detection" if config.is_detector else "image-to-text"
+
+
+def inherited_metadata(source: str | None) -> dict[str, Any]:
+    """What a model takes over from the folder or repository that it started from. Results are never among it."""
+    card = Path(source, CARD) if source and Path(source).is_dir() else hub_id(source)
+    try:
+        metadata = ModelCard.load(card, ignore_metadata_errors=True).data.to_dict() if card else {}
+    except Exception:  # no card, no network and broken YAML each raise their own type
+        metadata = {}
+    inherited = {key: metadata[key] for key in INHERITED if key in metadata}
+    return inherited | ({"base_model": source} if hub_id(source) else {})
+
+
+def build_card(config: Any, metadata: dict[str, Any], about: str, *sections: str | None) -> ModelCard:
+    task = task_of(config)
+    kind = f"detector of {config.num_labels} classes" if config.is_detector else f"captioner ({config.fusion} fusion)"
+    backbone = hub_id(getattr(config.backbone_config, "name_or_path", None))
+    basics = {"library_name": "transformers", "pipeline_tag": task, "tags": ["grit"], "base_model": backbone}
+    data = ModelCardData(**basics | {key: value for key, value in metadata.items() if value})
+    parts = [
+        GENERATED,
+        f"# GRIT {kind}",
+        f"A [GRIT](https://arxiv.org/abs/2207.09666) model{about}",
+        "## Use",
+        "```python\nfrom transformers import pipeline\n\n"
+        f'pipeline("{task}", model={THIS_MODEL}, trust_remote_code=True)("photo.jpg")\n```',
+        *sections,
+    ]
+    return ModelCard(f"---\n{data.to_yaml()}\n---\n\n" + "\n\n".join(filter(None, parts)) + "\n")
+
+
+def plain_card(config: Any, source: str | None) -> ModelCard:
+    """For weights whose history is unknown: they may have been trained since they were loaded from `source`."""
+    about = ". No scores were measured for these weights. Like any model, it shares the biases of its training data."
+    return build_card(config, inherited_metadata(source), about)

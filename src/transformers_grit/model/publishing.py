@@ -1,0 +1,135 @@
+"""Publishes a complete repository in one commit. Transformers' own `push_to_hub` leaves the processor out."""
+
+import logging
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, ModelCard, get_token
+from huggingface_hub.errors import HfHubHTTPError, LocalTokenNotFoundError
+from huggingface_hub.utils import validate_repo_id
+from transformers import AutoTokenizer
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+
+from .hub_errors import LOG_IN, explained_push, first_line
+from .image_processing_grit import GritImageProcessor
+from .model_card import CARD, GENERATED, THIS_MODEL, plain_card
+from .processing_grit import GritProcessor
+from .tokenization_grit import GritTokenizer
+
+logger = logging.getLogger(__name__)
+
+WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+
+
+class Repository:
+    """A model repository, which is created if need be. It takes the options of transformers' `push_to_hub`."""
+
+    def __init__(
+        self,
+        repo_id: str,
+        private: bool | None = None,
+        token: bool | str | None = None,
+        revision: str | None = None,
+        create_pr: bool = False,
+    ) -> None:
+        validate_repo_id(repo_id)
+        if not isinstance(token, str) and (token is False or get_token() is None):
+            raise LocalTokenNotFoundError(f"Pushing to {repo_id} needs a token, and there is none. {LOG_IN}")
+        self.api, self.revision, self.create_pr = HfApi(token=token), revision, create_pr
+        with explained_push(repo_id):
+            self.repo_id = self.api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+            if revision is not None and not revision.startswith("refs/pr"):
+                try:
+                    self.api.create_branch(self.repo_id, branch=revision, exist_ok=True)
+                except HfHubHTTPError as error:
+                    if not (create_pr and error.response.status_code == 403):  # a pull request needs no such right
+                        raise
+
+    def edited_card(self) -> ModelCard | None:
+        """The repository's card, if a person has taken it over."""
+        with explained_push(self.repo_id):
+            if CARD not in self.api.list_repo_files(self.repo_id, revision=self.revision):
+                return None
+            path = Path(self.api.hf_hub_download(self.repo_id, CARD, revision=self.revision))
+        card = ModelCard.load(path, ignore_metadata_errors=True)
+        return card if GENERATED not in card.text and card.text.strip() else None
+
+    def commit(self, folder: Path, message: str | None = None, description: str | None = None) -> CommitInfo:
+        files: dict[str, Any] = {
+            path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()
+        }
+        if CARD in files:
+            files[CARD] = files[CARD].read_bytes().replace(THIS_MODEL.encode(), f'"{self.repo_id}"'.encode())
+        with explained_push(self.repo_id):
+            # Weights that were sharded differently would be loaded in place of these.
+            old = self.api.list_repo_files(self.repo_id, revision=self.revision)
+            stale = [CommitOperationDelete(name) for name in old if WEIGHTS.fullmatch(name) and name not in files]
+            return self.api.create_commit(
+                self.repo_id,
+                [*(CommitOperationAdd(name, content) for name, content in sorted(files.items())), *stale],
+                commit_message=message or "Upload model",
+                commit_description=description,
+                revision=self.revision,
+                create_pr=self.create_pr,
+            )
+
+
+def _stored_processor(source: str, with_tokenizer: bool) -> Any:
+    """Built from our own classes. As remote code, the Auto classes would have to be trusted once more."""
+    for kind in (GritImageProcessor, GritTokenizer, GritProcessor):
+        kind.register_for_auto_class()
+    image_processor = GritImageProcessor.from_pretrained(source)
+    if not with_tokenizer:
+        return image_processor
+    is_ours = get_tokenizer_config(source).get("tokenizer_class") == GritTokenizer.__name__
+    tokenizer = (GritTokenizer if is_ours else AutoTokenizer).from_pretrained(source, trust_remote_code=False)
+    return GritProcessor(image_processor, tokenizer)
+
+
+def _own_processor(model: Any) -> Any:
+    """The processor of the folder or repository that `model` was loaded from, if it still fits."""
+    reason = "the model was not loaded with one"
+    try:
+        if model.name_or_path:
+            processor = _stored_processor(model.name_or_path, with_tokenizer=model.can_generate())
+            if not model.can_generate() or len(processor.tokenizer) == model.config.vocab_size:
+                return processor
+            reason = "the model's vocabulary has changed"
+    except (OSError, ValueError) as error:
+        reason = first_line(error)
+    logger.warning("The push has no processor (%s). Push it too, or pass processor= to send both.", reason)
+    return None
+
+
+def push_model(
+    model: Any,
+    repo_id: str,
+    *,
+    processor: Any = None,
+    card: ModelCard | None = None,
+    commit_message: str | None = None,
+    commit_description: str | None = None,
+    max_shard_size: int | str | None = None,
+    tags: str | list[str] | None = None,
+    **options: Any,
+) -> CommitInfo:
+    """Publish the weights, the configs, the tokenizer, the code and a card.
+
+    Args:
+        processor: The default is the one that the model was loaded with.
+        card: The default is a generated one, unless the repository has a person's.
+        options: `private`, `token`, `revision` and `create_pr`, as in transformers.
+    """
+    repository = Repository(repo_id, **options)
+    processor = _own_processor(model) if processor is None else processor
+    with tempfile.TemporaryDirectory() as name:
+        model.save_pretrained(name, **({} if max_shard_size is None else {"max_shard_size": max_shard_size}))
+        if processor is not None:
+            processor.save_pretrained(name)
+        card = card or repository.edited_card() or plain_card(model.config, model.name_or_path)
+        if added := [*(model.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]:
+            card.data.tags = list(dict.fromkeys([*(card.data.tags or ()), *added]))
+        card.save(Path(name, CARD))
+        return repository.commit(Path(name), commit_message, commit_description)
