@@ -1,4 +1,4 @@
-"""Scores models, and their int8 versions, on a validation split. Also counts captions that stop in mid-phrase.
+"""Scores models, and their int8 versions, on one split. Also counts captions that stop in mid-phrase.
 
 python benchmarks/quality.py data/flickr8k runs/grit-mini/1-cross_entropy/model grit-mini --int8
 """
@@ -12,25 +12,7 @@ from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
 from transformers_grit.training.evaluation import caption_dataset
 
-DANGLING_WORDS = {
-    "a",
-    "an",
-    "the",
-    "and",
-    "or",
-    "of",
-    "with",
-    "in",
-    "on",
-    "at",
-    "to",
-    "by",
-    "for",
-    "is",
-    "are",
-    "his",
-    "her",
-}
+DANGLING_WORDS = "a an the and or of with in on at to by for is are his her their its while".split()  # noqa: SIM905
 SHOWN = ("bleu_1", "bleu_4", "rouge_l", "cider")
 
 
@@ -39,8 +21,9 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--int8", action="store_true", help="also score the last model in int8")
+    parser.add_argument("--split", default="validation")
     args = parser.parse_args()
-    dataset = load_split(args.data, "validation").cast_column("image", Image(decode=False))
+    dataset = load_split(args.data, args.split).cast_column("image", Image(decode=False))
     runs = [(name, "float32") for name in args.models] + [(args.models[-1], "int8")] * args.int8
 
     print(f"| {len(dataset)} images | {' | '.join(SHOWN)} | end in mid-phrase |\n|{'---|' * (len(SHOWN) + 2)}")

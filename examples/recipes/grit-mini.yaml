@@ -27,3 +27,7 @@ stages:
     learning_rate: 6.0e-4
     weight_decay: 0.05
     warmup_steps: 60
+  - objective: self_critical
+    epochs: 3
+    learning_rate: 1.0e-4
+    warmup_steps: 10

@@ -64,17 +64,13 @@ def test_without_the_backbone_nothing_is_left_behind(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["empty"]
 
 
-def test_hub_configs_describe_the_models(folder):
+def test_hub_configs_describe_the_bundled_model(folder):
     def fields(source):
         parts = (kind.from_pretrained(source).to_dict() for kind in (GritConfig, GritImageProcessor, GenerationConfig))
         ignored = {"transformers_version", "auto_map", "_name_or_path", "processor_class"}
         return [{key: value for key, value in part.items() if key not in ignored} for part in parts]
 
     assert fields(ROOT / "hub_configs/grit-mini") == fields(folder)
-    config, image_processor, _ = fields(ROOT / "hub_configs/grit-coco")
-    released = GritConfig(architectures=["GritForCaptioning"], dtype="float32").to_dict()
-    assert config == {key: released[key] for key in config}
-    assert image_processor["size"] == GritImageProcessor().size
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -123,7 +123,14 @@ def caption(
         max_bytes=int(max_download_mb * 1e6),
     )
     open_output = partial(_output, output_format, output, overwrite, settings, num_captions, more_columns, with_names)
-    job = Job(library, reader, partial(caption_rows, pipeline), batch_size, open_output, draw and partial(_draw, draw))
+    job = Job(
+        library,
+        reader,
+        partial(caption_rows, pipeline),
+        batch_size,
+        open_output,
+        None if draw is None else partial(_draw, draw),
+    )
     run_job(job, team, "Captioning")
 
 

@@ -56,7 +56,11 @@ def detect(
         return Printer(_lines) if output is None else row_output(output, JsonLines(["objects"]), settings, overwrite)
 
     reader = Reader(image_processor, library.tables, preview_side=None if draw is None else math.inf)
-    run_job(Job(library, reader, rows, batch_size, open_output, draw and partial(draw_into, draw)), team, "Detecting")
+    run_job(
+        Job(library, reader, rows, batch_size, open_output, None if draw is None else partial(draw_into, draw)),
+        team,
+        "Detecting",
+    )
 
 
 def _lines(row: Row) -> list[list[str]]:

@@ -148,7 +148,7 @@ class TextFiles(Output):
 
     def _exists(self, name: str) -> bool:
         path = self._path(name)
-        return any(map(os.path.lexists, (path, path.with_suffix(".TXT"), f"{name}.txt")))
+        return any(map(os.path.lexists, (path, path.with_suffix(".TXT"), Path(f"{name}.txt"))))
 
     def write(self, row: Row) -> None:
         if not self.overwrite and self._exists(row["image"]):  # someone wrote it since the run began

@@ -71,7 +71,8 @@ class FusedCaptionLayer:
         qkv = self.qkv_proj(states).contiguous()
         queries = qkv.view(num_images, -1, 3, *self.heads)[:, :, 0].transpose(1, 2)
         _, keys, values = qkv.view(rows, length, 3, *self.heads).permute(2, 0, 3, 1, 4).unbind()
-        attended = F.scaled_dot_product_attention(queries, *cache.update(keys, values, self.layer_idx), mask)
+        keys, values = cache.update(keys, values, self.layer_idx)
+        attended = F.scaled_dot_product_attention(queries, keys, values, mask)
         states = self.attention_norm(states + self.o_proj(attended.transpose(1, 2).reshape(-1, width).contiguous()))
 
         projected = self.visual_q_proj(states).contiguous()

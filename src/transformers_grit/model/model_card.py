@@ -36,7 +36,12 @@ def build_card(config: Any, metadata: dict[str, Any], about: str, *sections: str
     task = task_of(config)
     kind = f"detector of {config.num_labels} classes" if config.is_detector else f"captioner ({config.fusion} fusion)"
     backbone = hub_id(getattr(config.backbone_config, "name_or_path", None))
-    basics = {"library_name": "transformers", "pipeline_tag": task, "tags": ["grit"], "base_model": backbone}
+    basics: dict[str, Any] = {
+        "library_name": "transformers",
+        "pipeline_tag": task,
+        "tags": ["grit"],
+        "base_model": backbone,
+    }
     data = ModelCardData(**basics | {key: value for key, value in metadata.items() if value})
     parts = [
         GENERATED,

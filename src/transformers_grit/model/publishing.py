@@ -130,6 +130,6 @@ def push_model(
             processor.save_pretrained(name)
         card = card or repository.edited_card() or plain_card(model.config, model.name_or_path)
         if added := [*(model.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]:
-            card.data.tags = list(dict.fromkeys([*(card.data.tags or ()), *added]))
+            card.data["tags"] = list(dict.fromkeys([*(card.data.get("tags") or ()), *added]))
         card.save(Path(name, CARD))
         return repository.commit(Path(name), commit_message, commit_description)

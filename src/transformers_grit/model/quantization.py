@@ -112,7 +112,7 @@ def quantize(model: Model) -> Model:
         raise ValueError("quantize takes a float32 model on the CPU. On a GPU, use bfloat16 or float16.")
     if not torch.backends.mkldnn.is_available():
         raise ValueError("int8 needs a build of PyTorch with oneDNN, which this one lacks.")
-    modules = list(model.get_submodule("extractor.backbone").modules())
+    modules: list[Any] = list(model.get_submodule("extractor.backbone").modules())
     if not any(type(module) in (nn.Linear, GritInt8Linear) for module in modules):
         raise ValueError("This backbone has no linear layers, and only those run in int8.")
     modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
