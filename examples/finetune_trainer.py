@@ -5,6 +5,7 @@ python examples/finetune_trainer.py photos/captions.csv runs/mine --lora
 
 import argparse
 
+from datasets import Image
 from transformers import AutoProcessor, Trainer, TrainingArguments
 
 from transformers_grit import GritForCaptioning, grit_mini
@@ -21,7 +22,8 @@ args = parser.parse_args()
 
 splits = {}
 for name, split in load_captions(args.data).items():
-    splits[name], report = check_dataset(split, require_captions=name != "test")
+    undecoded = split.cast_column("image", Image(decode=False))  # the collator reads more kinds of photo
+    splits[name], report = check_dataset(undecoded, require_captions=name != "test")
     if report:
         print(f"Left out of {name}:\n{report}")
 

@@ -73,3 +73,12 @@ def test_nothing_usable_is_an_error_with_a_short_summary(write):
     file = write("c.csv", "image,caption\n" + "".join(f"{n}.jpg,text\n" for n in range(50)))
     with pytest.raises(ValueError, match=r"missing photos \(50\): .* and 47 more\n.*set `images`"):
         check_dataset(load_split(file, "train"))
+
+
+def test_a_photo_that_only_our_reader_takes_stays_only_if_datasets_will_not_decode_it(tmp_path):
+    for name, options in {"good.png": {}, "odd.png": {"exif": b"Exif\0\0rubbish"}}.items():
+        PIL.Image.new("RGB", (4, 4)).save(tmp_path / name, **options)
+    (tmp_path / "captions.csv").write_text("image,caption\ngood.png,a dog\nodd.png,a cat\n")
+    rows = load_split(tmp_path / "captions.csv", "test")
+    assert [row["image"].size for row in check_dataset(rows)[0]] == [(4, 4)]
+    assert len(check_dataset(rows.cast_column("image", Image(decode=False)))[0]) == 2

@@ -1,5 +1,6 @@
 """The real client against a Hub on loopback. test_remote_code.py captions from what was pushed."""
 
+import json
 import re
 import shutil
 
@@ -9,7 +10,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from transformers import pipeline
 
 from transformers_grit import GritForCaptioning
-from transformers_grit.training import Recipe, train
+from transformers_grit.training import Recipe, load_recipe, train
 
 REPO = "someone/tiny"
 
@@ -122,3 +123,12 @@ def test_training_outlives_a_hub_that_is_down(hub, recipe, tmp_path, monkeypatch
     hub.drops = None
     train(recipe)
     assert hub.commits == ["End of training"]
+
+
+def test_training_keeps_a_persons_card_and_an_override_keeps_private(hub, recipe, tmp_path):
+    hub.repos[REPO] = {"README.md": b"Mine."}
+    values = recipe.model_dump(mode="json", exclude_unset=True) | {"push_to_hub": {"repo_id": "a/b", "private": True}}
+    (tmp_path / "recipe.yaml").write_text(json.dumps(values))
+    train(load_recipe(tmp_path / "recipe.yaml", {"push_to_hub": REPO}))
+    assert (hub.repos[REPO]["README.md"], hub.private) == (b"Mine.", {REPO})
+    assert "model.safetensors" in hub.repos[REPO]

@@ -81,7 +81,7 @@ def test_a_stream_is_sampled_once_and_validated_on_its_start(make_recipe, colour
     corpus = CaptionCorpus.load(make_recipe(data=training, validation_data=validation, max_validation_images=3))
     assert [row["image"]["path"][-5:] for row in corpus.validation] == ["0.png", "1.png", "2.png"]
     opened = []
-    monkeypatch.setattr(checking, "_decode", opened.append)
+    monkeypatch.setattr(checking, "_decode", lambda photo, _: opened.append(photo))
     corpus.digest()
     assert len(list(corpus.references())) == len(opened) == 21
 
@@ -92,6 +92,13 @@ def test_a_given_half_precision_model_trains_in_full(quick_recipe, make_model, t
         train(quick_recipe(config={"dropout": 0}), model, tiny_processor)
     train(quick_recipe(), model, tiny_processor)
     assert model.dtype == torch.float32
+
+
+def test_validating_on_training_photos_is_reported(make_recipe, colour_data, caplog):
+    CaptionCorpus.load(make_recipe())
+    assert "trained on too" not in caplog.text
+    CaptionCorpus.load(make_recipe(validation_data={"path": colour_data[0], "validation_size": 2}))
+    assert "2 of the 2 validation photos are trained on too" in caplog.text
 
 
 def test_a_grid_only_captioner_gains_a_narrower_detectors_regions(make_model, make_detector, tiny_processor, tmp_path):

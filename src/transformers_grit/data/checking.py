@@ -1,7 +1,9 @@
 """Finding unusable photos and captions before training does."""
 
+import io
 import logging
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,7 +11,7 @@ import numpy as np
 import PIL.Image
 from datasets import Dataset, IterableDataset
 
-from ..model.pictures import read_picture
+from ..model.pictures import open_source, read_picture
 from .columns import Row
 from .photo_sources import readable
 from .report import BROKEN_PHOTO, EMPTY_CAPTION, MISSING_PHOTO, NO_CAPTION, DataReport, attach_report, attached_report
@@ -25,6 +27,7 @@ def check_dataset(
 ) -> tuple[Dataset | IterableDataset, DataReport]:
     """Decode every photo, and return the usable rows with a report of the rest.
 
+    A column cast to `Image(decode=False)` is held only to our own reader, which takes more than `datasets` does.
     The report includes what reading left out. A stream is checked as it is read: its bad rows are logged and skipped,
     and its report holds only what reading had already left out.
 
@@ -40,14 +43,15 @@ def check_dataset(
     if missing := {"image_id", "image", "captions"} - set(dataset.column_names or ()):
         raise ValueError(f"The data set lacks the columns {sorted(missing)}; load it with `load_captions`.")
     report = attached_report(dataset)
+    find_problems = partial(_problems, require_captions, getattr(dataset.features["image"], "decode", False))
     if isinstance(dataset, IterableDataset):
-        return filter_stream(dataset, partial(_cleaned_or_logged, require_captions)), report
+        return filter_stream(dataset, partial(_cleaned_or_logged, find_problems)), report
 
     usable: list[bool] = []
     has_empty_captions = False
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:  # Pillow decodes without the GIL
         for batch in dataset.with_format("arrow").iter(batch_size=_BATCH):
-            for problems in pool.map(partial(_problems, require_captions), batch.to_pylist()):
+            for problems in pool.map(find_problems, batch.to_pylist()):
                 for kind, name in problems:
                     report.add(kind, name)
                     has_empty_captions |= kind == EMPTY_CAPTION
@@ -68,7 +72,7 @@ def check_dataset(
     return checked, report
 
 
-def _problems(require_captions: bool, row: Row) -> list[tuple[str, str]]:
+def _problems(require_captions: bool, datasets_decodes: bool, row: Row) -> list[tuple[str, str]]:
     is_decoded = isinstance(row["image"], PIL.Image.Image)  # as in a stream that the caller has mapped
     photo = {} if is_decoded else row["image"] or {}
     name = photo["path"] if photo.get("path") and not photo.get("bytes") else f"image id {row['image_id']}"
@@ -78,18 +82,23 @@ def _problems(require_captions: bool, row: Row) -> list[tuple[str, str]]:
         problems.append((NO_CAPTION, name))
     try:
         if not is_decoded:
-            _decode(photo)
+            _decode(photo, datasets_decodes)
     except FileNotFoundError:
         problems.append((MISSING_PHOTO, name))
     except Exception as error:  # the file systems behind `datasets` raise errors of many types
-        problems.append((BROKEN_PHOTO, f"{name} ({str(error).removeprefix(name).strip(' .')})"))
+        problems.append((BROKEN_PHOTO, f"{name} ({str(error).removeprefix('The image').strip(' .')})"))
     return problems
 
 
-def _decode(photo: Row) -> None:
+def _decode(photo: Row, datasets_decodes: bool) -> None:
     if photo.get("bytes") is None and not photo.get("path"):
         raise FileNotFoundError
-    read_picture(readable(photo), reduce_to=1)  # a JPEG is still read to its end, at a fraction of the cost
+    file, _ = open_source(readable(photo))
+    with file:
+        content = file.read()
+    read_picture(content, reduce_to=1)  # a JPEG is still read to its end, at a fraction of the cost
+    if datasets_decodes:  # it fails on more than our reader does
+        PIL.Image.open(io.BytesIO(content)).getexif()
 
 
 def _is_usable(problems: list[tuple[str, str]]) -> bool:
@@ -100,8 +109,8 @@ def _is_empty(caption: str | None) -> bool:
     return not caption or caption.isspace()
 
 
-def _cleaned_or_logged(require_captions: bool, row: Row) -> Row | None:
-    problems = _problems(require_captions, row)
+def _cleaned_or_logged(find_problems: Callable[[Row], list[tuple[str, str]]], row: Row) -> Row | None:
+    problems = find_problems(row)
     for kind, name in problems:
         logger.warning("Skipped (%s): %s", kind, name)
     return row | _without_empty_captions(row) if _is_usable(problems) else None

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from ..model.picture_files import PICTURE_SUFFIXES
 from .columns import NotCaptionsError, Row, detect_columns, fold, is_header
-from .photos import PHOTO_SUFFIXES, is_photo_name
+from .photos import is_photo_name
 from .source import CaptionSource
 from .text import TextFile
 
 _DELIMITERS = "\t;|,"
 _LINES_SEARCHED = 50
-_AFTER_PHOTO = re.compile(rf'(?:{"|".join(map(re.escape, PHOTO_SUFFIXES))})"? *([{_DELIMITERS}])', re.IGNORECASE)
+_AFTER_PHOTO = re.compile(rf'(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))})"? *([{_DELIMITERS}])', re.IGNORECASE)
 _SWALLOWED_ROW = re.compile(rf"\n.*{_AFTER_PHOTO.pattern}", re.IGNORECASE)
 
 

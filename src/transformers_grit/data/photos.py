@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from ..model.picture_files import PICTURE_SUFFIXES
 from .splits import SPLITS, canonical_split
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", ".heic")
 COCO_NAME = re.compile(r"COCO_[a-z]+\d{4}_(\d{12})\.\w+$")
 
 _PHOTO_FOLDER = re.compile(r"image|img|photo|pic|jpe?g|wikiart|flicke?r|^data$", re.IGNORECASE)
@@ -18,7 +18,7 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
 def is_photo_name(value: object) -> bool:
-    return isinstance(value, str) and value.strip().lower().endswith(PHOTO_SUFFIXES)
+    return isinstance(value, str) and value.strip().lower().endswith(PICTURE_SUFFIXES)
 
 
 def is_url(value: object) -> bool:
@@ -127,11 +127,11 @@ def _spellings(name: str) -> list[str]:
     if is_photo_name(name):
         return [name]
     stems = [name, name.zfill(12)] if name.isdecimal() else [name]  # COCO names a photo by its padded id
-    return [*(stem + suffix for suffix in PHOTO_SUFFIXES for stem in stems), name]
+    return [*(stem + suffix for suffix in PICTURE_SUFFIXES for stem in stems), name]
 
 
 def _with_suffixes(stem: str) -> Iterator[str]:
-    for suffix in PHOTO_SUFFIXES:
+    for suffix in PICTURE_SUFFIXES:
         yield stem + suffix
         yield stem + suffix.upper()
 

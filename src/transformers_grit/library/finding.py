@@ -6,14 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.picture_files import HEADER_BYTES, format_of
+from ..model.picture_files import HEADER_BYTES, PICTURE_SUFFIXES, format_of
 
 logger = logging.getLogger(__name__)
-
-PICTURE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif", ".heic", ".heif", ".hif"),
-    *(".tif", ".tiff", ".bmp", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"),
-)
 
 
 class Item(NamedTuple):

@@ -46,7 +46,7 @@ def write_html_report(
         {
             "label": Path(row.image or "").name or row_label(row) or f"row {index + 1}",
             "row": row,
-            "photo": None if images is None else _write_thumbnail(path, index, images[index]),
+            "photo": None if images is None else _write_thumbnail(path, index, images),
             "captions": [column[index] for column in columns],
         }
         for index, row in enumerate(first)
@@ -67,14 +67,14 @@ def write_html_report(
     path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _write_thumbnail(page: Path, index: int, photo: Photo | None) -> str | None:
+def _write_thumbnail(page: Path, index: int, photos: Sequence[Photo | None]) -> str | None:
     """Returns its address, relative to the page."""
-    if photo is None:
-        return None
     try:
+        if (photo := photos[index]) is None:
+            return None
         thumbnail = to_rgb(photo).copy()
-    except OSError as error:  # the captions are still worth seeing
-        warnings.warn(f"the page has no photo for {photo}: {error}", stacklevel=1)
+    except (OSError, ValueError) as error:  # the captions are still worth seeing
+        warnings.warn(f"the page has no photo for row {index + 1}: {error}", stacklevel=1)
         return None
     folder = page.with_name(f"{page.stem}_files")
     folder.mkdir(exist_ok=True)

@@ -32,7 +32,8 @@ def download(url: str, timeout: float = TIMEOUT_SECONDS, max_bytes: int = MAX_DO
     except (TimeoutError, httpx.TimeoutException) as error:
         raise OSError(f"{url} could not be downloaded: it timed out after {timeout:g} seconds.") from error
     except httpx.HTTPStatusError as error:
-        raise OSError(f"{url} answered with status {error.response.status_code}.") from error
+        status = error.response.status_code
+        raise (FileNotFoundError if status == 404 else OSError)(f"{url} answered with status {status}.") from error
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise OSError(f"{url} could not be downloaded: {error}") from error
 

@@ -21,6 +21,10 @@ SIGNATURES = {
     "HEIC": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
     "JPEG XL": rb"\xff\x0a|....JXL \r\n",
 }
+PICTURE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", ".heic"),
+    *(".heif", ".hif", ".jpe", ".mpo", ".apng", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"),
+)
 CODECS = {
     "WebP": "a Pillow with libwebp: pip install --upgrade --force-reinstall pillow",
     "AVIF": "Pillow 11.3 or later with libavif: pip install --upgrade --force-reinstall pillow",
@@ -51,7 +55,7 @@ def _has_codec(kind: str) -> bool:
 
 
 @contextmanager
-def our_pixel_limit() -> Iterator[None]:
+def _our_pixel_limit() -> Iterator[None]:
     """Pillow has one limit for the whole process. It is raised to ours while any thread reads."""
     with _readers_lock:
         _readers_limits.append(theirs := _readers_limits[0] if _readers_limits else Image.MAX_IMAGE_PIXELS)
@@ -73,7 +77,7 @@ def open_picture(file: IO[bytes], name: str) -> Iterator[Image.Image]:
     if (kind := format_of(header)) in CODECS and not _has_codec(kind):
         raise UnidentifiedImageError(f"{name} is {kind}, which needs {CODECS[kind]}")
     too_large = f"{name} has more pixels than the limit of {MAX_PIXELS // 10**6} million"
-    with our_pixel_limit():
+    with _our_pixel_limit():
         try:
             image = Image.open(file)
             if image.format == "EPS":  # Pillow would have Ghostscript run it

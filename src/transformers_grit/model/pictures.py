@@ -81,7 +81,7 @@ def from_array(array: np.ndarray | torch.Tensor, layout: str | None = None) -> I
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
-def _orientation(image: Image.Image) -> int | None:
+def orientation_of(image: Image.Image) -> int | None:
     try:
         orientation = image.getexif().get(Base.Orientation)
     except Exception:  # broken metadata raises many types, and does not spoil the pixels
@@ -101,7 +101,7 @@ def _from_deep_grey(image: Image.Image) -> Image.Image:
 
 def _as_displayed(image: Image.Image) -> Picture:
     image.load()  # a TIFF turns itself upright here, and drops its tag
-    original, orientation = image, _orientation(image)
+    original, orientation = image, orientation_of(image)
     if not image.width or not image.height:
         raise ValueError(f"The picture has no pixels: it is {image.width}x{image.height}.")
     if image.mode.startswith(("I", "F")):
@@ -158,7 +158,7 @@ def read_picture(
         if reduce_to is None or image.format not in ("JPEG", "MPO"):
             picture = _as_displayed(image)
         else:
-            size = (image.height, image.width) if _orientation(image) in QUARTER_TURNS else image.size
+            size = (image.height, image.width) if orientation_of(image) in QUARTER_TURNS else image.size
             image.draft(None, (reduce_to, reduce_to))
             picture = Picture(_as_displayed(image).image, size)
         # An opened image would go back to its file, which is about to be closed, for metadata and frames.

@@ -3,6 +3,7 @@
 import logging
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +57,13 @@ class Repository:
         card = ModelCard.load(path, ignore_metadata_errors=True)
         return card if GENERATED not in card.text and card.text.strip() else None
 
-    def commit(self, folder: Path, message: str | None = None, description: str | None = None) -> CommitInfo:
+    def commit(
+        self, folder: Path, message: str | None = None, description: str | None = None, leave_out: Sequence[str] = ()
+    ) -> CommitInfo:
         files: dict[str, Any] = {
             path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()
         }
+        files = {name: path for name, path in files.items() if name not in leave_out}
         if CARD in files:
             files[CARD] = files[CARD].read_bytes().replace(THIS_MODEL.encode(), f'"{self.repo_id}"'.encode())
         with explained_push(self.repo_id):

@@ -28,11 +28,10 @@ def _no_emotions(captions: list[str]) -> dict[str, list[str]]:
 
 
 def _joined(parts: Sequence[Data]) -> Data:
-    """One data set, with undecoded photos and only the columns that training reads."""
+    """One data set, with only the columns that training reads."""
     has_emotions = any("emotions" in part.column_names for part in parts)
     aligned = []
     for part in parts:
-        part = part.cast_column("image", Image(decode=False))
         if has_emotions and "emotions" not in part.column_names:
             features = part.features.copy()
             features["emotions"] = List(Value("string"))
@@ -52,7 +51,7 @@ def _joined(parts: Sequence[Data]) -> Data:
 def _checked(dataset: Data, name: str, limit: int | None = None) -> Data:
     if isinstance(dataset, Dataset) and limit and limit < len(dataset):
         dataset = dataset.select(range(limit))
-    checked, report = check_dataset(dataset)
+    checked, report = check_dataset(dataset.cast_column("image", Image(decode=False)))
     if isinstance(checked, IterableDataset):
         if next(iter(checked), None) is None:
             raise ValueError(f"{name} has no usable image.")
@@ -62,6 +61,22 @@ def _checked(dataset: Data, name: str, limit: int | None = None) -> Data:
     if report:
         logger.warning("Left out of %s:\n%s", name, report)
     return checked
+
+
+def _photo_files(dataset: Dataset) -> Iterator[str]:
+    for batch in dataset.with_format("arrow").iter(1000):
+        photos = batch["image"].combine_chunks()
+        yield from photos.field("path").filter(photos.field("bytes").is_null()).to_pylist()
+
+
+def _warn_of_overlap(train: Data, validation: Data | None) -> None:
+    if isinstance(train, Dataset) and isinstance(validation, Dataset):
+        held_out = set(_photo_files(validation))
+        if shared := {path for path in _photo_files(train) if path in held_out}:
+            logger.warning(
+                "%d of the %d validation photos are trained on too, such as %s. Its scores will be too high.",
+                *(len(shared), len(validation), min(shared)),
+            )
 
 
 @dataclass
@@ -92,7 +107,9 @@ class CaptionCorpus:
             )
             for source, part in validation
         ]
-        return cls(_joined(train_parts), _joined(validation_parts) if validation_parts else None)
+        corpus = cls(_joined(train_parts), _joined(validation_parts) if validation_parts else None)
+        _warn_of_overlap(corpus.train, corpus.validation)
+        return corpus
 
     @cached_property
     def _stream_sample(self) -> list[dict[str, Any]]:

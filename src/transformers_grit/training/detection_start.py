@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 def load_detection_start(options: ModelOptions) -> tuple[Any, GritImageProcessor]:
     """A model whose extractor, and perhaps heads, the detector will take; and the image processor."""
     check_config_keys(options.config)
+    if options.detector is not None:
+        raise ValueError("model.detector is for a captioner. A detector starts from model.pretrained.")
     if options.pretrained is None:
         return new_captioner(options), GritImageProcessor(size=DETECTION_SIZE)
     source = locate_model(options.pretrained)

@@ -11,6 +11,7 @@ from datasets import Dataset, Image
 
 from ..data import check_dataset
 from ..data.collator import open_photo
+from ..data.photo_sources import readable
 from ..data.report import BROKEN_PHOTO, MISSING_PHOTO
 from ..metrics import (
     CaptionRow,
@@ -36,12 +37,12 @@ PAGE_FILE = "report.html"
 
 def checked_for_evaluation(dataset: Dataset, skip_broken: bool) -> Dataset:
     """Scores on fewer photos are not comparable, so leaving any out must be asked for."""
-    checked, report = check_dataset(dataset, require_captions=False)
+    checked, report = check_dataset(dataset.cast_column("image", Image(decode=False)), require_captions=False)
     if not skip_broken and {MISSING_PHOTO, BROKEN_PHOTO} & report.problems.keys():
         raise ValueError(f"Some photos can't be read:\n{report}\nMend them, or pass --skip-broken to leave them out.")
     if report:
         logger.warning("Left out:\n%s", report)
-    return checked.cast_column("image", Image(decode=False))
+    return checked
 
 
 def caption_dataset(
@@ -63,9 +64,8 @@ def caption_dataset(
     sizes = [NOCAPS_SIZE if nocaps and p.image_processor.size == RELEASE_SIZE else None for p in processors]
 
     def caption(rows: list[Row]) -> list[CaptionRow]:
-        photos = [open_photo(row["image"]) for row in rows]
         batches = [
-            dict(processor.image_processor(photos, size=size, return_tensors="pt"))
+            dict(processor.image_processor([readable(row["image"]) for row in rows], size=size, return_tensors="pt"))
             for processor, size in zip(processors, sizes, strict=True)
         ]
         return [

@@ -1,8 +1,13 @@
 """Pushes a run's best model to the Hub as it goes."""
 
 import logging
+import shutil
+import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+from ..model.model_card import CARD
 from ..model.publishing import Repository
 from .recipe import HubOptions
 
@@ -14,17 +19,34 @@ class Publisher:
 
     def __init__(self, options: HubOptions | None) -> None:
         self.repository = None if options is None else Repository(options.repo_id, options.private)
+        self.uploader = ThreadPoolExecutor(1)
+        self.latest: Future[None] | None = None
 
     def push_progress(self, folder: Path, message: str) -> None:
-        try:
-            if self.repository is not None:
-                self.repository.commit(folder, message)
-        except (OSError, ValueError) as error:
-            logger.warning("%s Training goes on, and will push again.", error)
+        """Push a copy in the background, in place of any that is still waiting."""
+        if self.repository is not None:
+            copy = tempfile.TemporaryDirectory()
+            shutil.copytree(folder, copy.name, dirs_exist_ok=True)
+            if self.latest is not None:
+                self.latest.cancel()
+            self.latest = self.uploader.submit(self._push_or_warn, Path(copy.name), message)
+            self.latest.add_done_callback(lambda _: copy.cleanup())
 
     def push_result(self, folder: Path) -> None:
+        self.uploader.shutdown(cancel_futures=True)
+        if self.repository is None:
+            return
         try:
-            if self.repository is not None:
-                logger.info("Pushed it: %s", self.repository.commit(folder, "End of training").commit_url)
+            logger.info("Pushed it: %s", self._push(folder, "End of training").commit_url)
         except OSError as error:
             raise OSError(f"{error} The trained model is safe, and `grit push {folder} REPO_ID` sends it.") from error
+
+    def _push(self, folder: Path, message: str) -> Any:
+        assert self.repository is not None
+        return self.repository.commit(folder, message, leave_out=[CARD] if self.repository.edited_card() else [])
+
+    def _push_or_warn(self, folder: Path, message: str) -> None:
+        try:
+            self._push(folder, message)
+        except Exception as error:  # nothing else would report it
+            logger.warning("%s Training goes on, and will push again.", error)

@@ -30,6 +30,8 @@ Part = Literal[
     "detection_heads",
     "attribute_head",
 ]
+# The field that a bare string stands for.
+SHORT_FORMS = {"model": "pretrained", "push_to_hub": "repo_id"}
 
 
 def _as_text(value: Any) -> Any:
@@ -156,10 +158,9 @@ class RunOptions(StageOptions):
     def _shorthands(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        if isinstance(values.get("model"), str | os.PathLike):
-            values = values | {"model": {"pretrained": values["model"]}}
-        if isinstance(values.get("push_to_hub"), str):
-            values = values | {"push_to_hub": {"repo_id": values["push_to_hub"]}}
+        for key, field in SHORT_FORMS.items():
+            if isinstance(values.get(key), str | os.PathLike):
+                values = values | {key: {field: values[key]}}
         if values.get("mixed_precision") is False:  # how YAML reads a bare `no`
             values = values | {"mixed_precision": "no"}
         return values

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from .recipe import DetectionRecipe, Recipe, StageOptions
+from .recipe import SHORT_FORMS, DetectionRecipe, Recipe, StageOptions
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -53,12 +53,12 @@ def _override(values: dict[str, Any], key: str, value: Any) -> None:
         for name in parents:
             index: Any = int(name) if isinstance(node, list) else name
             child = node[index] if isinstance(node, list) else node.get(index)
-            if isinstance(child, str):  # the short forms `model: FOLDER` and `data: PATH`
-                child = {"pretrained" if name == "model" else "path": child}
+            if isinstance(child, str):
+                child = {SHORT_FORMS.get(name, "path"): child}
             node[index] = {} if child is None else child
             node = node[index]
-        if key == "model" and isinstance(value, str) and isinstance(node.get(key), dict):
-            node[key] |= {"pretrained": value, "backbone": None}
+        if key in SHORT_FORMS and isinstance(value, str) and isinstance(node.get(key), dict):
+            node[key] |= {SHORT_FORMS[key]: value} | ({"backbone": None} if key == "model" else {})
         else:
             node[int(last) if isinstance(node, list) else last] = value
     except (ValueError, IndexError, TypeError, AttributeError):

@@ -99,7 +99,6 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
     check_run_folder(output, identity)
     accelerator = _accelerator(recipe)
     with _progress_messages(accelerator.is_main_process):
-        publisher = Publisher(recipe.push_to_hub if accelerator.is_main_process else None)
         set_seed(recipe.seed)
         kind: Any = DetectionTraining if isinstance(recipe, DetectionRecipe) else CaptionTraining
         try:
@@ -108,6 +107,7 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
             raise ValueError(f"model.config: {error}") from None
         for stage in recipe.resolved_stages():
             frozen_modules(training.model, stage.freeze)  # a later stage's mistake should not wait for its turn
+        publisher = Publisher(recipe.push_to_hub if accelerator.is_main_process else None)
         with claim_run_folder(output, identity | {"training_data": training.data_digest()}, accelerator):
             accelerator.init_trackers(output.resolve().name)
             last = _run_stages(recipe, training, output, accelerator, publisher)

@@ -65,9 +65,8 @@ def with_image_options(image_processor: GritImageProcessor, options: ModelOption
     )
 
 
-def with_detector(source: str, options: ModelOptions, allowed: tuple[str, ...]) -> GritForCaptioning:
-    """The captioner in `source` on `options.detector`'s backbone and region network. It may have had no regions."""
-    detector, _ = load_detector(str(options.detector), device="cpu")
+def with_detector(source: str, detector: Any, options: ModelOptions, allowed: tuple[str, ...]) -> GritForCaptioning:
+    """The captioner in `source` on `detector`'s backbone and region network. It may have had no regions."""
     fields = {key: value for key, value in detector.config.to_dict().items() if key.startswith(EXTRACTOR_FIELDS)}
     fields |= {"region_hidden_size": detector.config.region_width} | options.config
     old = GritConfig.from_pretrained(source)
@@ -98,11 +97,12 @@ def load_start(options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]
         return model, GritProcessor(image_processor, GritTokenizer())
     gains_emotions = options.config.get("emotions") and not GritConfig.from_pretrained(source).emotions
     allowed = EMOTION_WEIGHTS if gains_emotions else ()
+    processor = GritProcessor.from_pretrained(source, trust_remote_code=False)
     if options.detector is None:
-        model = load_pretrained(GritForCaptioning, source, options, allowed)
-    else:
-        model = with_detector(source, options, allowed)
-    return model, GritProcessor.from_pretrained(source, trust_remote_code=False)
+        return load_pretrained(GritForCaptioning, source, options, allowed), processor
+    detector, theirs = load_detector(options.detector, device="cpu")
+    processor.image_processor.image_mean, processor.image_processor.image_std = theirs.image_mean, theirs.image_std
+    return with_detector(source, detector, options, allowed), processor
 
 
 def fit_to_corpus(

@@ -9,10 +9,9 @@ from typing import Any
 
 import imagesize
 import PIL.Image
-from PIL.ExifTags import Base
 
 from ...model.picture_files import open_picture
-from ...model.pictures import QUARTER_TURNS, open_source, to_rgb
+from ...model.pictures import QUARTER_TURNS, open_source, orientation_of, to_rgb
 from ..photos import PhotoFinder, subfolders
 
 # What the archives of Visual Genome and OpenImages unpack to.
@@ -63,7 +62,7 @@ def stored_size(photo: Mapping[str, Any], decode: bool) -> tuple[int, int]:
         size = image.size
         if decode:
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
-            image.load()
+            to_rgb(image)
     return size
 
 
@@ -79,8 +78,9 @@ def open_as_annotated(photo: Any, size: tuple[int, int]) -> PIL.Image.Image:
                 "Set `decode_photos` in its source to leave out such photos."
             ) from error
     lies_across = (photo.width - photo.height) * (size[0] - size[1]) < 0
-    if lies_across and photo.getexif().get(Base.Orientation) in QUARTER_TURNS:
+    if lies_across and orientation_of(photo) in QUARTER_TURNS:
         return to_rgb(photo)
     bare = photo.copy()
+    bare.format = photo.format  # it tells 16 bits from 32
     bare.info = {key: value for key, value in photo.info.items() if key == "transparency"}
     return to_rgb(bare)
