@@ -110,6 +110,19 @@ def test_a_second_run_adds_only_what_is_new(grit_caption):
     assert "another --num-beams" in grit_caption("photos", "--output", "rows.jsonl", "--num-beams", 2).error
 
 
+def test_relative_names_are_not_continued_from_another_folder(grit_caption, monkeypatch):
+    grit_caption("photos", "--output", "rows.jsonl")
+    monkeypatch.chdir("photos")
+    assert "names its pictures from the folder" in grit_caption(".", "--output", "../rows.jsonl").error
+
+
+def test_a_table_of_names_finds_photos_beside_it_and_gets_past_a_broken_archive(grit_caption):
+    Path("bad.zip").write_text("no archive")
+    datasets.Dataset.from_dict({"file_name": ["zip://a.jpg::bad.zip", "b.png"]}).to_parquet("photos/set.parquet")
+    run = grit_caption("photos/set.parquet")
+    assert ("1 of 2" in run.error, run.out.split("\t")[0]) == (True, NAMES[1])
+
+
 def test_a_folder_is_searched_by_name_and_by_content(grit_caption):
     for name in ("Фото.JPEG", "no suffix", "scan.dat"):
         shutil.copy(NAMES[0], f"photos/more/{name}")
@@ -142,9 +155,10 @@ def test_several_captions_in_every_format(grit_caption, captioner):
 def test_text_files_spare_a_users_own_and_tell_namesakes_apart(grit_caption, captioner):
     Path("photos/a.txt").write_text("mine")
     shutil.copy(NAMES[2], "photos/b.jpg")
+    shutil.copy(NAMES[0], "photos/b.jpg.webp")
     assert not grit_caption("photos", "--format", "txt").error
     assert Path("photos/a.txt").read_text() == "mine"
-    for text, photo in [("b.png.txt", NAMES[1]), ("b.jpg.txt", NAMES[2]), ("more/c.txt", NAMES[2])]:
+    for text, photo in [("b.png.txt", NAMES[1]), ("b.jpg.txt", NAMES[2]), ("b.jpg.webp.txt", NAMES[0])]:
         assert Path("photos", text).read_text() == captioner(photo)[0]["generated_text"] + "\n"
     grit_caption("photos", "--format", "txt", "--overwrite")
     assert Path("photos/a.txt").read_text() == captioner(NAMES[0])[0]["generated_text"] + "\n"
@@ -173,9 +187,9 @@ def test_word_boxes_are_in_the_originals_pixels_even_from_a_reduced_jpeg(grit_ca
     assert full["score"] != fast["score"]
     assert fast["words"][0]["box"] == pytest.approx(full["words"][0]["box"], abs=10)
     for _ in range(2):
-        assert not grit_caption(".", "--draw", "drawn", "--output", "rows.jsonl").error
-    assert len(list(Path("drawn").iterdir())) == len(read_rows("rows.jsonl")) == 5
-    assert Image.open("drawn/large.png").width == 800
+        assert not grit_caption(".", "--draw", "photos/more", "--output", "rows.jsonl").error
+    assert len(list(Path("photos/more").iterdir())) - 1 == len(read_rows("rows.jsonl")) == 5
+    assert Image.open("photos/more/large.png").width == 800
 
 
 def test_only_our_own_info_lines_reach_stderr(monkeypatch, capsys):

@@ -7,6 +7,7 @@ import shutil
 import pytest
 from huggingface_hub import ModelCard
 from huggingface_hub.errors import HfHubHTTPError
+from peft import LoraConfig
 from transformers import pipeline
 
 from transformers_grit import GritForCaptioning
@@ -132,3 +133,19 @@ def test_training_keeps_a_persons_card_and_an_override_keeps_private(hub, recipe
     train(load_recipe(tmp_path / "recipe.yaml", {"push_to_hub": REPO}))
     assert (hub.repos[REPO]["README.md"], hub.private) == (b"Mine.", {REPO})
     assert "model.safetensors" in hub.repos[REPO]
+
+
+def test_an_adapter_leaves_the_weights_that_it_needs(hub, tiny_folder):
+    GritForCaptioning.from_pretrained(tiny_folder).push_to_hub(REPO)
+    model = GritForCaptioning.from_pretrained(REPO)
+    model.add_adapter(LoraConfig(target_modules=["q_proj"]))
+    model.push_to_hub(REPO)
+    assert {"model.safetensors", "adapter_model.safetensors"} <= hub.repos[REPO].keys()
+    assert card_on(hub).data.base_model is None
+
+
+def test_a_fine_tuned_models_card_keeps_the_licence_of_its_start(hub, recipe, tiny_folder, tmp_path):
+    start = shutil.copytree(tiny_folder, tmp_path / "start")
+    (start / "README.md").write_text("---\nlicense: cc-by-nc-sa-4.0\n---\n")
+    train(Recipe(**recipe.model_dump(exclude_unset=True) | {"model": start, "card": {}}))
+    assert card_on(hub).data.license == "cc-by-nc-sa-4.0"

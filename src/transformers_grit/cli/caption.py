@@ -84,7 +84,7 @@ def caption(
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     with needs_extra("eval"):
         team = join_team()
-        library = Library(sources, data or (), split, image_column, leave_out=draw)
+        library = Library(sources, data or (), split, image_column, drawings=draw)
     captioner, processor = load_captioner(model, team.device(device), dtype)
     search = {
         "num_beams": num_beams,
@@ -169,8 +169,8 @@ def _lines(row: dict[str, Any], with_names: bool) -> list[list[str]]:
 
 
 def _draw(folder: Path, outcome: Any) -> None:
+    from ..library.drawings import save_drawing
     from ..model.drawing import draw_words
-    from .picture_runs import save_drawing
 
     image, size = outcome.preview
     save_drawing(draw_words(image, outcome.row["words"], size), folder, outcome.name)

@@ -30,16 +30,17 @@ def detect(
 ) -> None:
     """Find objects, with their boxes and attributes."""
     from ..hub.loading import load_detector
+    from ..library.drawings import save_drawing
     from ..library.formats import JsonLines
     from ..library.outputs import row_output
     from ..library.reading import Reader
     from ..library.run import Job, Library, fingerprint
     from ..model.pipeline_detection import GritDetectionPipeline
-    from .picture_runs import Printer, check_output, join_team, run_job, save_drawing
+    from .picture_runs import Printer, check_output, join_team, run_job
 
     check_output(output)
     with needs_extra("eval"):
-        team, library = join_team(), Library(sources, leave_out=draw)
+        team, library = join_team(), Library(sources, drawings=draw)
     detector, image_processor = load_detector(model, team.device(device), dtype)
     pipeline = GritDetectionPipeline(
         detector, image_processor=image_processor, device=detector.device, batch_size=batch_size, threshold=threshold
@@ -55,12 +56,10 @@ def detect(
     def open_output() -> Any:
         return Printer(_lines) if output is None else row_output(output, JsonLines(["objects"]), settings, overwrite)
 
-    reader = Reader(image_processor, library.tables, preview_side=None if draw is None else math.inf)
-    run_job(
-        Job(library, reader, rows, batch_size, open_output, None if draw is None else partial(draw_into, draw)),
-        team,
-        "Detecting",
-    )
+    job = Job(library, Reader(image_processor, library.tables), rows, batch_size, open_output)
+    if draw is not None:  # on pictures at their full size, so few are read ahead
+        job.draw, job.reader.preview_side, job.batches_in_a_window = partial(draw_into, draw), math.inf, 1
+    run_job(job, team, "Detecting")
 
 
 def _lines(row: Row) -> list[list[str]]:

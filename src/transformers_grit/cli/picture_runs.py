@@ -1,14 +1,12 @@
-"""What `grit caption` and `grit detect` share: progress, failures and drawings."""
+"""What `grit caption` and `grit detect` share: progress and failures."""
 
 import logging
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlparse
 
 import typer
-from PIL import Image
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -63,16 +61,3 @@ def run_job(job: Job, team: Team, title: str) -> None:
                     print(f"{title}: {count}/{total}", file=sys.stderr)  # a log gets the bar only at the end
     if failures:
         raise OSError(f"{failures} of {total} inputs failed.")
-
-
-def save_drawing(drawing: Image.Image, folder: Path, source: str) -> None:
-    """Pictures from several folders may share a name, and `folder` may even hold the originals."""
-    stem = Path(urlparse(source).path if "://" in source else source).stem[:50] or "picture"
-    path, number = folder / f"{stem}.png", 1
-    while path.exists():
-        number += 1
-        path = folder / f"{stem}-{number}.png"
-    folder.mkdir(parents=True, exist_ok=True)
-    scratch = folder / ".drawing.partial"
-    drawing.save(scratch, "PNG")
-    scratch.replace(path)

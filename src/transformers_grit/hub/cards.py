@@ -1,6 +1,6 @@
 """The model card of a trained model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import yaml
 from huggingface_hub import EvalResult
 
 from ..model.configuration_grit import GritConfig
-from ..model.model_card import CARD, build_card, hub_id, inherited_metadata, task_of
+from ..model.model_card import CARD, build_card, hub_id, task_of
 
 
 @dataclass
@@ -21,9 +21,7 @@ class TrainingSummary:
     notes: str | None = None
     datasets: list[str] | None = None
     validation_data: list[str] | None = None
-
-    def __post_init__(self) -> None:
-        self.inherited = inherited_metadata(self.start)
+    inherited: dict[str, Any] = field(default_factory=dict)  # metadata of the GRIT model that the run starts from
 
 
 def _public_name(name: str) -> str:
@@ -40,6 +38,7 @@ def write_model_card(
         for name, value in scores.items()
     ]
     metadata = {
+        "base_model": hub_id(summary.start),
         "license": summary.license,
         "language": summary.language,
         "datasets": summary.datasets or [name for name in map(hub_id, summary.data) if name],

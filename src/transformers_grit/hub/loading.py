@@ -124,8 +124,12 @@ def locate_model(name: str | None) -> str:
     return source
 
 
+def names_bundled(name: str) -> bool:
+    return name == "grit-mini" and not Path(name).is_dir()
+
+
 def _locate(name: str | None) -> str:
-    if name is None or (name == "grit-mini" and not Path(name).is_dir()):
+    if name is None or names_bundled(name):
         from .bundled import grit_mini
 
         return str(grit_mini())

@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model.picture_files import HEADER_BYTES, PICTURE_SUFFIXES, format_of
+from .drawings import is_drawing
 
 logger = logging.getLogger(__name__)
+
+# Cameras' raw files start like a TIFF, of which Pillow reads a thumbnail at best.
+RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".srw", ".3fr", ".iiq")
 
 
 class Item(NamedTuple):
@@ -22,25 +26,28 @@ def is_address(name: str) -> bool:
     return "://" in name or name.startswith("data:")
 
 
-def find_items(source: str, leave_out: Path | None = None) -> Iterator[Item]:
-    """A folder's pictures at any depth, in no order. Anything else stands for itself."""
+def find_items(source: str, drawings: Path | None = None) -> Iterator[Item]:
+    """A folder's pictures at any depth, in no order. Anything else stands for itself.
+
+    Our own drawings in the folder `drawings` are left out.
+    """
     if not source or is_address(source) or not os.path.isdir(source):  # noqa: PTH112 - false for too long a name
         yield Item(source)
         return
     is_empty, other_files, folders = True, 0, [Path(source)]
-    skipped = None if leave_out is None else leave_out.resolve()
     while folders:
         folder = folders.pop()
+        has_drawings = drawings is not None and folder.resolve() == drawings.resolve()
         try:
             with os.scandir(folder) as entries:
                 for entry in (entry for entry in entries if not entry.name.startswith(".")):
                     if entry.is_dir(follow_symlinks=False):
-                        folders += [Path(entry)] if Path(entry).resolve() != skipped else []
+                        folders.append(Path(entry))
                     elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112
                         logger.warning("%s is a link to a folder, which is followed only if it is named.", entry.path)
                     elif (item := _as_item(entry)) is None:
                         other_files += 1
-                    else:
+                    elif not (has_drawings and item.fault is None and is_drawing(item.name)):
                         is_empty = False
                         yield item
         except OSError as error:
@@ -59,6 +66,8 @@ def _as_item(entry: os.DirEntry[str]) -> Item | None:
             return Item(path, fault="this is a broken link or a special file") if has_suffix else None
         if has_suffix:
             return Item(path)
+        if entry.name.lower().endswith(RAW_SUFFIXES):
+            return None
         with Path(path).open("rb") as file:
             return Item(path) if format_of(file.read(HEADER_BYTES)) else None
     except OSError as error:

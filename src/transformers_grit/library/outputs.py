@@ -18,6 +18,7 @@ from .worklist import Worklist
 logger = logging.getLogger(__name__)
 
 SETTINGS_VERSION = 1
+DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # they may lead to a file that the shell opened
 
 
 class RowRefusedError(OSError):
@@ -49,7 +50,7 @@ class Stream(Output):
     def __init__(self, records: Format, path: Path | None = None) -> None:
         super().__init__()
         self.records, self.header = records, records.header
-        self.file = sys.stdout.buffer if path is None else self.enter_context(path.open("wb"))
+        self.file = sys.stdout.buffer if path is None else self.enter_context(path.open("ab"))
 
     def write(self, row: Row) -> None:
         self.file.write(self.header + self.records.encode(row))
@@ -77,7 +78,7 @@ class RowFile(Output):
     def resume(self, worklist: Worklist) -> None:
         if self.overwrite or not self.path.is_file():
             return
-        rows = strangers = 0
+        rows = strangers = relative = 0
         with self.path.open("rb") as file:
             header = file.read(len(self.records.header))
             if not self.records.header.startswith(header):
@@ -86,6 +87,7 @@ class RowFile(Output):
             for record in self.records.records(file):
                 if (name := self.records.name_in(record)) is not None:
                     rows, strangers = rows + 1, strangers + (not worklist.mark_done(name))
+                    relative += not (is_address(name) or Path(name).is_absolute())
                     self.separator = b"" if record.endswith(b"\n") else b"\n"
                 elif (self.kept or self.settings_path.exists()) and self.records.is_cut(record.rstrip(b"\0")):
                     break  # the last, which a kill cut short or a power cut filled with zeros
@@ -93,18 +95,21 @@ class RowFile(Output):
                     raise self._refusal(f"holds something other than this command's rows, after {rows} of them")
                 self.kept += len(record)
         if rows:
-            self._require_same_settings()
+            self._require_same_settings(has_relative_names=bool(relative))
         if strangers:
             logger.warning("Rows of %s that are for other pictures than these, and stay: %d.", self.path, strangers)
         if rows and (self.separator or self.kept < self.path.stat().st_size):
             self._open()  # mend the end now, as there may be nothing to add
 
-    def _require_same_settings(self) -> None:
+    def _require_same_settings(self, has_relative_names: bool) -> None:
         try:
-            earlier = json.loads(self.settings_path.read_bytes())["settings"]
+            stored = json.loads(self.settings_path.read_bytes())
+            earlier, start = stored["settings"], (self.path.parent / stored["started_in"]).resolve()
         except (FileNotFoundError, ValueError, KeyError):
             logger.warning("There is no record of the model and options behind the rows in %s.", self.path)
             return
+        if has_relative_names and start != Path.cwd().resolve() and start.is_dir():
+            raise self._refusal(f"names its pictures from the folder {start}, where it can be continued")
         # A setting that only one of them knows is from another version, and had its default there.
         if changed := [key for key, value in self.settings.items() if earlier.get(key, value) != value]:
             raise self._refusal(f"was written with another {' and '.join(changed)}")
@@ -115,7 +120,9 @@ class RowFile(Output):
     def _open(self) -> IO[bytes]:
         self.file = self.enter_context(self.path.open("ab"))
         self.file.truncate(self.kept)
-        stored = {"format_version": SETTINGS_VERSION, "settings": self.settings}
+        here, folder = Path.cwd().resolve(), self.path.parent.resolve()
+        start = os.path.relpath(here, folder) if here.drive == folder.drive else str(here)  # the two may move together
+        stored = {"format_version": SETTINGS_VERSION, "settings": self.settings, "started_in": start}
         _replace(self.settings_path, json.dumps(stored).encode())
         self.file.write(self.separator if self.kept else self.records.header)
         return self.file
@@ -161,7 +168,7 @@ class TextFiles(Output):
 
 
 def row_output(path: Path | None, records: Format, settings: dict[str, Any], overwrite: bool) -> Output:
-    if path is None or (path.exists() and not path.is_file()):
+    if path is None or (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS):
         return Stream(records, path)
     path.parent.mkdir(parents=True, exist_ok=True)
     return RowFile(path, records, settings, overwrite)

@@ -48,8 +48,8 @@ class Reader:
         reduce_to = max(self.image_processor.size.values()) if self.reduce_jpegs and resizes else None
         try:
             image, size = read_picture(self._source(item), reduce_to, self.timeout, self.max_bytes)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
+        except Exception as error:  # the file systems behind `datasets` raise errors of many types
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             return Outcome(item.name, cause.replace(item.name, "it", 1) if cause.startswith(item.name) else cause)
         picture = ResizedPicture(self.image_processor.resize(image) if resizes else image, size)
         if self.preview_side is None:

@@ -17,9 +17,6 @@ from .worklist import Worklist
 
 logger = logging.getLogger(__name__)
 
-# Pictures are sorted by shape within so many batches. More would fill them better, and a kill would cost more.
-BATCHES_IN_A_WINDOW = 4
-
 
 @dataclass
 class Library:
@@ -27,14 +24,14 @@ class Library:
     Attributes:
         sources: Files, folders, URLs, and the data sets that `names_a_data_set` knows.
         data: Data sets of any kind. `split` and `image_column` apply to all data sets.
-        leave_out: A folder that is not searched.
+        drawings: The folder of `--draw`.
     """
 
     sources: Sequence[str]
     data: Sequence[str] = ()
     split: str | None = None
     image_column: str | None = None
-    leave_out: Path | None = None
+    drawings: Path | None = None
     tables: list[Any] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
@@ -50,7 +47,7 @@ class Library:
     def worklist(self) -> Worklist:
         worklist = Worklist()
         for source in self.sources:
-            worklist.add(find_items(source, self.leave_out), by_name=True)
+            worklist.add(find_items(source, self.drawings), by_name=True)
         for number, table in enumerate(self.tables):
             worklist.add(table.items(number), by_name=False)
         return worklist
@@ -62,6 +59,7 @@ class Job:
     Attributes:
         run: The rows of a batch, without their `image`.
         open_output: Called on the first process alone, as is `draw`, which gets each outcome before it is written.
+        batches_in_a_window: Pictures are sorted by shape within so many batches, and as many are read ahead.
     """
 
     library: Library
@@ -70,6 +68,7 @@ class Job:
     batch_size: int
     open_output: Callable[[], Output]
     draw: Callable[[Outcome], None] | None = None
+    batches_in_a_window: int = 4
 
     @contextmanager
     def start(self, team: Team) -> Iterator[tuple[int, int, Iterator[Outcome]]]:
@@ -83,7 +82,7 @@ class Job:
             yield total, done, (self._store(outcome, output) for outcome in self._outcomes(worklist, team))
 
     def _outcomes(self, worklist: Worklist, team: Team) -> Iterator[Outcome]:
-        for window in self.reader.read_ahead(team.deal(worklist.windows(BATCHES_IN_A_WINDOW * self.batch_size))):
+        for window in self.reader.read_ahead(team.deal(worklist.windows(self.batches_in_a_window * self.batch_size))):
             yield from team.collect(in_batches(window, self.batch_size, self.run))
         team.part()
 

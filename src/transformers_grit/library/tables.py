@@ -1,5 +1,6 @@
 """The pictures of a data set, which needs no captions."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ PICTURE_COLUMNS = ("image", "img", "image_url", "url", "file_name", "path")
 class Table(NamedTuple):
     name: str  # of its rows, up to their number
     pictures: Dataset  # one column, undecoded
+    folder: Path  # where relative names count from, if they are found there
 
     def __call__(self, row: int) -> Any:
         [picture] = self.pictures[row].values()
@@ -29,7 +31,7 @@ class Table(NamedTuple):
             if isinstance(picture, dict) and picture["bytes"] is None:
                 picture = picture["path"]
             if isinstance(picture, str) and (picture.startswith("http") or not is_address(picture)):
-                yield Item(picture)
+                yield Item(str(self.folder / picture) if os.path.isfile(self.folder / picture) else picture)  # noqa: PTH113
             else:
                 yield Item(f"{self.name}{row}", number, row, None if picture else "this row has no picture")
 
@@ -44,8 +46,9 @@ def open_tables(source: str, split: str | None, column: str | None) -> list[Tabl
     }
     if not chosen:
         raise ValueError(f"{source} has no split {split!r}. It has: {', '.join(splits)}.")
+    folder = Path(source) if Path(source).is_dir() else Path(source).parent
     return [
-        Table(f"{source}#" if name == UNSPLIT else f"{source}#{name}/", _pictures(rows, column, source))
+        Table(f"{source}#" if name == UNSPLIT else f"{source}#{name}/", _pictures(rows, column, source), folder)
         for name, rows in chosen.items()
     ]
 

@@ -54,7 +54,9 @@ class Worklist:
         return bool(self.database.execute("UPDATE items SET done = 1 WHERE key = ?", [_key(name)]).rowcount)
 
     def shares_stem(self, name: str) -> bool:
-        return self.database.execute("SELECT count(*) FROM items WHERE stem = ?", [_stem(name)]).fetchone()[0] > 1
+        """Whether another picture has this one's name without its suffix, as its stem or as its whole name."""
+        query = "SELECT count(*) FROM items WHERE stem = ? OR key = ?"
+        return self.database.execute(query, [_stem(name), _key(os.path.splitext(name)[0])]).fetchone()[0] > 1  # noqa: PTH122
 
     def counts(self) -> tuple[int, int]:
         """How many items there are, and how many of them are done."""

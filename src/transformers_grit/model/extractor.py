@@ -73,11 +73,13 @@ class GritExtractor(nn.Module):
         self.backbone = build_backbone(config)
         self.region_network = GritRegionNetwork(config, self.backbone.channels) if config.uses_regions else None
 
-    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None, output_boxes: bool = False) -> Any:
-        """Return `GritExtractedFeatures`.
+    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> GritExtractedFeatures:
+        return self.features_and_boxes(pixel_values, pixel_mask)[0]
 
-        With `output_boxes`, also the box in which each region last sampled: (batch, queries, 4), or `None`.
-        """
+    def features_and_boxes(
+        self, pixel_values: Tensor, pixel_mask: Tensor | None = None
+    ) -> tuple[GritExtractedFeatures, Tensor | None]:
+        """The boxes, (batch, queries, 4), are those in which the regions last sampled."""
         groups = {rows: self._features(*levels) for rows, *levels in self._levels(pixel_values, pixel_mask)}
         features, boxes = next(iter(groups.values()))
         if len(groups) > 1:
@@ -88,7 +90,7 @@ class GritExtractor(nn.Module):
             boxes = (
                 None if boxes is None else torch.cat([part for _, part in groups.values() if part is not None])[order]
             )
-        return (features, boxes) if output_boxes else features
+        return features, boxes
 
     def region_states(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> RegionStates:
         """Every region layer's output and boxes, for detection."""

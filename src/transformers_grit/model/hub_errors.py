@@ -33,7 +33,9 @@ def explained_push(repo_id: str) -> Iterator[None]:
         with quiet_retries():
             yield
     except (httpx.HTTPError, RuntimeError, OfflineModeIsEnabled, ConnectionError) as error:
-        cause = error.__cause__ or error if isinstance(error, RuntimeError) else error  # as around a file's upload
+        cause = error.__cause__ if type(error) is RuntimeError else error  # the client wraps a failed upload so
+        if not isinstance(cause, httpx.HTTPError | OSError):
+            raise
         if isinstance(cause, HfHubHTTPError):
             status, reason = cause.response.status_code, " ".join((cause.server_message or "no reason given").split())
             message = f"The Hub refused the push to {repo_id} (status {status}: {reason}). {ADVICE.get(status, '')}"

@@ -23,7 +23,7 @@ def task_of(config: Any) -> str:
 
 def inherited_metadata(source: str | None) -> dict[str, Any]:
     """What a model takes over from the folder or repository that it started from. Results are never among it."""
-    card = Path(source, CARD) if source and Path(source).is_dir() else hub_id(source)
+    card = Path(source, CARD).expanduser() if source and Path(source).expanduser().is_dir() else hub_id(source)
     try:
         metadata = ModelCard.load(card, ignore_metadata_errors=True).data.to_dict() if card else {}
     except Exception:  # no card, no network and broken YAML each raise their own type

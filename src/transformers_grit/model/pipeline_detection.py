@@ -28,7 +28,8 @@ class GritDetectionPipeline(GritPipeline):
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         if unknown := options.keys() - {"timeout", "threshold", "attribute_threshold", "top_k"}:
             raise ValueError(f"The detection pipeline has no option {', '.join(sorted(unknown))}.")
-        return {"timeout": options.pop("timeout")} if "timeout" in options else {}, {}, options
+        timeout = options.pop("timeout", None)
+        return {} if timeout is None else {"timeout": timeout}, {}, options
 
     def preprocess(self, item: Any, timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
         return {

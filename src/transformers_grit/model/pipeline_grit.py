@@ -87,8 +87,11 @@ class GritCaptioningPipeline(GritPipeline):
         options |= {"return_dict_in_generate": True, "output_scores": False}  # there it means each step's scores
 
         with without_dropout(self.model):
-            extracted, boxes = self.model.extractor(batch["pixel_values"], batch["pixel_mask"], output_boxes=True)
-            features = self.model.get_visual_features(extracted_features=extracted)
+            if output_words := output_words or "previews" in batch:
+                extracted, boxes = self.model.extractor.features_and_boxes(batch["pixel_values"], batch["pixel_mask"])
+                features = self.model.get_visual_features(extracted_features=extracted)
+            else:
+                features = self.model.get_visual_features(batch["pixel_values"], batch["pixel_mask"])
             generated = self.model.generate(visual_features=features, **options)
             outputs = {"sequences": generated.sequences.unflatten(0, (len(prefixes), -1))}
             if output_scores:
@@ -98,7 +101,7 @@ class GritCaptioningPipeline(GritPipeline):
                 outputs["scores"] = scores.unflatten(0, (len(prefixes), -1))
             if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
                 outputs["emotion"] = emotion_logits.argmax(-1)
-            if output_words or "previews" in batch:
+            if output_words:
                 evidence = token_evidence(self.model, features, generated.sequences)._asdict()
                 outputs |= {k: v.unflatten(0, (len(prefixes), -1)) for k, v in evidence.items() if v is not None}
                 outputs |= {} if boxes is None else {"boxes": boxes}

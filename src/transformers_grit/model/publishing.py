@@ -3,7 +3,6 @@
 import logging
 import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,18 +56,18 @@ class Repository:
         card = ModelCard.load(path, ignore_metadata_errors=True)
         return card if GENERATED not in card.text and card.text.strip() else None
 
-    def commit(
-        self, folder: Path, message: str | None = None, description: str | None = None, leave_out: Sequence[str] = ()
-    ) -> CommitInfo:
-        files: dict[str, Any] = {
-            path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()
-        }
-        files = {name: path for name, path in files.items() if name not in leave_out}
+    def commit(self, folder: Path, message: str | None = None, description: str | None = None) -> CommitInfo:
+        """Send the folder's files. A generated card does not replace a person's."""
+        paths = (path for path in folder.rglob("*") if path.is_file())
+        files: dict[str, Any] = {path.relative_to(folder).as_posix(): path for path in paths}
         if CARD in files:
-            files[CARD] = files[CARD].read_bytes().replace(THIS_MODEL.encode(), f'"{self.repo_id}"'.encode())
+            card = files.pop(CARD).read_text(encoding="utf-8")
+            if GENERATED not in card or self.edited_card() is None:
+                files[CARD] = card.replace(THIS_MODEL, f'"{self.repo_id}"').encode()
         with explained_push(self.repo_id):
-            # Weights that were sharded differently would be loaded in place of these.
-            old = self.api.list_repo_files(self.repo_id, revision=self.revision)
+            # Weights that were sharded differently would be loaded in place of these. An adapter replaces none.
+            has_weights = any(map(WEIGHTS.fullmatch, files))
+            old = self.api.list_repo_files(self.repo_id, revision=self.revision) if has_weights else []
             stale = [CommitOperationDelete(name) for name in old if WEIGHTS.fullmatch(name) and name not in files]
             return self.api.create_commit(
                 self.repo_id,
@@ -80,24 +79,27 @@ class Repository:
             )
 
 
-def _stored_processor(source: str, with_tokenizer: bool) -> Any:
+def _stored_processor(source: str, with_tokenizer: bool, **options: Any) -> Any:
     """Built from our own classes. As remote code, the Auto classes would have to be trusted once more."""
     for kind in (GritImageProcessor, GritTokenizer, GritProcessor):
         kind.register_for_auto_class()
-    image_processor = GritImageProcessor.from_pretrained(source)
+    image_processor = GritImageProcessor.from_pretrained(source, **options)
     if not with_tokenizer:
         return image_processor
-    is_ours = get_tokenizer_config(source).get("tokenizer_class") == GritTokenizer.__name__
-    tokenizer = (GritTokenizer if is_ours else AutoTokenizer).from_pretrained(source, trust_remote_code=False)
+    is_ours = get_tokenizer_config(source, **options).get("tokenizer_class") == GritTokenizer.__name__
+    tokenizer = (GritTokenizer if is_ours else AutoTokenizer).from_pretrained(
+        source, trust_remote_code=False, **options
+    )
     return GritProcessor(image_processor, tokenizer)
 
 
-def _own_processor(model: Any) -> Any:
+def _own_processor(model: Any, token: bool | str | None) -> Any:
     """The processor of the folder or repository that `model` was loaded from, if it still fits."""
     reason = "the model was not loaded with one"
     try:
         if model.name_or_path:
-            processor = _stored_processor(model.name_or_path, with_tokenizer=model.can_generate())
+            revision = getattr(model.config, "_commit_hash", None)
+            processor = _stored_processor(model.name_or_path, model.can_generate(), token=token, revision=revision)
             if not model.can_generate() or len(processor.tokenizer) == model.config.vocab_size:
                 return processor
             reason = "the model's vocabulary has changed"
@@ -127,12 +129,14 @@ def push_model(
         options: `private`, `token`, `revision` and `create_pr`, as in transformers.
     """
     repository = Repository(repo_id, **options)
-    processor = _own_processor(model) if processor is None else processor
+    processor = _own_processor(model, options.get("token")) if processor is None else processor
     with tempfile.TemporaryDirectory() as name:
         model.save_pretrained(name, **({} if max_shard_size is None else {"max_shard_size": max_shard_size}))
         if processor is not None:
             processor.save_pretrained(name)
         card = card or repository.edited_card() or plain_card(model.config, model.name_or_path)
+        if card.data.get("base_model") == repository.repo_id:
+            card.data["base_model"] = None
         if added := [*(model.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]:
             card.data["tags"] = list(dict.fromkeys([*(card.data.get("tags") or ()), *added]))
         card.save(Path(name, CARD))

@@ -5,9 +5,7 @@ import shutil
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from ..model.model_card import CARD
 from ..model.publishing import Repository
 from .recipe import HubOptions
 
@@ -29,7 +27,7 @@ class Publisher:
             shutil.copytree(folder, copy.name, dirs_exist_ok=True)
             if self.latest is not None:
                 self.latest.cancel()
-            self.latest = self.uploader.submit(self._push_or_warn, Path(copy.name), message)
+            self.latest = self.uploader.submit(_push_or_warn, self.repository, Path(copy.name), message)
             self.latest.add_done_callback(lambda _: copy.cleanup())
 
     def push_result(self, folder: Path) -> None:
@@ -37,16 +35,13 @@ class Publisher:
         if self.repository is None:
             return
         try:
-            logger.info("Pushed it: %s", self._push(folder, "End of training").commit_url)
+            logger.info("Pushed it: %s", self.repository.commit(folder, "End of training").commit_url)
         except OSError as error:
             raise OSError(f"{error} The trained model is safe, and `grit push {folder} REPO_ID` sends it.") from error
 
-    def _push(self, folder: Path, message: str) -> Any:
-        assert self.repository is not None
-        return self.repository.commit(folder, message, leave_out=[CARD] if self.repository.edited_card() else [])
 
-    def _push_or_warn(self, folder: Path, message: str) -> None:
-        try:
-            self._push(folder, message)
-        except Exception as error:  # nothing else would report it
-            logger.warning("%s Training goes on, and will push again.", error)
+def _push_or_warn(repository: Repository, folder: Path, message: str) -> None:
+    try:
+        repository.commit(folder, message)
+    except Exception as error:  # nothing else would report it
+        logger.warning("%s Training goes on, and will push again.", error)

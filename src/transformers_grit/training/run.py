@@ -14,8 +14,11 @@ from accelerate.utils import set_seed
 from huggingface_hub.errors import StrictDataclassError
 from transformers.utils.logging import set_tqdm_hook
 
+from ..hub.bundled import BUNDLE
 from ..hub.cards import TrainingSummary, write_model_card
 from ..hub.folders import new_folder
+from ..hub.loading import names_bundled
+from ..model.model_card import inherited_metadata
 from .batches import derive_seed
 from .captioning import CaptionTraining
 from .detection import DetectionTraining
@@ -143,6 +146,9 @@ def _run_stages(
     stages = recipe.resolved_stages()
     folders = [StageFolder(output / str(stage.name), accelerator) for stage in stages]
     start = recipe.model.pretrained or recipe.model.backbone or training.model.name_or_path
+    inherited = (
+        {} if recipe.model.backbone else inherited_metadata(str(BUNDLE) if start and names_bundled(start) else start)
+    )
     for number, (stage, folder) in enumerate(zip(stages, folders, strict=True)):
         if folder.model.exists():
             logger.info("Stage %s has finished already.", stage.name)
@@ -154,6 +160,7 @@ def _run_stages(
             data=[source.path for source in recipe.data],
             stages=[_describe(done) for done in stages[: number + 1]],
             validation_data=[source.path for source in getattr(recipe, "validation_data", ())],
+            inherited=inherited,
             **recipe.card.model_dump(),
         )
         task = training.task(stage, derive_seed(recipe.seed, number))

@@ -68,7 +68,12 @@ def with_image_options(image_processor: GritImageProcessor, options: ModelOption
 def with_detector(source: str, detector: Any, options: ModelOptions, allowed: tuple[str, ...]) -> GritForCaptioning:
     """The captioner in `source` on `detector`'s backbone and region network. It may have had no regions."""
     fields = {key: value for key, value in detector.config.to_dict().items() if key.startswith(EXTRACTOR_FIELDS)}
-    fields |= {"region_hidden_size": detector.config.region_width} | options.config
+    fields["region_hidden_size"] = detector.config.region_width
+    if clashes := [
+        key for key, value in options.config.items() if fields.get(key, value) != value and "drop" not in key
+    ]:
+        raise ValueError(f"model.config.{clashes[0]} is set by model.detector.")
+    fields |= options.config
     old = GritConfig.from_pretrained(source)
     config = GritConfig.from_dict(old.to_dict() | fields)
     if not config.uses_regions or config.num_attention_heads != detector.config.num_attention_heads:
