@@ -15,7 +15,8 @@ import torch
 from torchvision.ops import box_convert, box_iou
 from transformers import pipeline
 
-from transformers_grit.hub.loading import load_captioner
+from transformers_grit.hub.loading import load_captioner, load_detector
+from transformers_grit.model.words import most_attended, pixel_corners
 
 PEOPLE = "man men woman women people boy girl child children kid lady guy player baby skier surfer snowboarder"
 OTHER_NAMES = {
@@ -37,6 +38,16 @@ def object_words(words: list[dict[str, Any]], names: dict[str, str]) -> Iterator
             yield known[0], list(word["box"].values())
 
 
+@torch.no_grad()
+def baseline_boxes(detector: Any, pixel_values: torch.Tensor, width: int, height: int) -> list[list[float]]:
+    """The detector's most confident box, and the box that a word would get from equal attention to every region."""
+    states = detector.extractor.region_states(pixel_values.to(detector.device))
+    logits, boxes, _ = detector.predict(states, all_heads=False)
+    confident = pixel_corners(boxes[0, 0, logits[0, 0].amax(-1).argmax()], width, height)
+    regions = pixel_corners(states.boxes[-1][0], width, height)
+    return [confident.tolist(), regions[most_attended(regions, regions.new_ones(len(regions)))].tolist()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("instances", type=Path, help="a COCO instances file")
@@ -54,15 +65,17 @@ def main() -> None:
     model, processor = load_captioner(args.model)
     paths = [str(args.images / image["file_name"]) for image in coco["images"]]
     captions = pipeline("image-to-text", model=model, processor=processor)(paths, batch_size=16, output_words=True)
-    detections = pipeline("object-detection", model=args.detector)(paths, batch_size=16, threshold=0, top_k=1)
+    detector, image_processor = load_detector(args.detector)
 
     records, absent = [], 0  # a word's photo, whether it names a person, and each box's best overlap
-    for photo, (image, [caption], [confident]) in enumerate(zip(coco["images"], captions, detections, strict=True)):
+    for photo, (image, path, [caption]) in enumerate(zip(coco["images"], paths, captions, strict=True)):
+        pixels = image_processor(path, return_tensors="pt").pixel_values
+        baselines = baseline_boxes(detector, pixels, image["width"], image["height"])
         for name, box in object_words(caption["words"], names):
             if not (true_boxes := truth[image["id"]][name]):
                 absent += 1
                 continue
-            boxes = torch.tensor([box, list(confident["box"].values()), [0, 0, image["width"], image["height"]]])
+            boxes = torch.tensor([box, *baselines])
             overlaps = box_iou(boxes.float(), box_convert(torch.tensor(true_boxes).float(), "xywh", "xyxy")).amax(1)
             records.append([photo, name == "person", *overlaps.tolist()])
     print(
@@ -71,7 +84,7 @@ def main() -> None:
 
     table, random = np.array(records), np.random.default_rng(0)
     draws = random.multinomial(len(paths), np.full(len(paths), 1 / len(paths)), RESAMPLES)
-    print("| words | IoU | the word's box | most confident box | whole photo | first less second, 95% interval |")
+    print("| words | IoU | the word's box | most confident box | even attention | first less second, 95% interval |")
     print("|---|---|---|---|---|---|")
     for title, rows in {"all": table, "people": table[table[:, 1] == 1], "other": table[table[:, 1] == 0]}.items():
         for overlap in OVERLAPS:

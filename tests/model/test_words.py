@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers import BertTokenizer, pipeline
 
 from transformers_grit.model.drawing import COLOURS, draw_words
-from transformers_grit.model.words import TokenEvidence, describe_words, token_evidence
+from transformers_grit.model.words import TokenEvidence, describe_words, most_attended, token_evidence
 
 OPTIONS = {"min_new_tokens": 4, "max_new_tokens": 4, "output_words": True, "output_scores": True}
 
@@ -56,6 +56,12 @@ def test_boxes_are_the_regions_in_the_originals_pixels(make_model, tiny_processo
     assert len(caption["words"]) == 6
     for word in caption["words"]:
         assert (regions - torch.tensor(list(word["box"].values()))).abs().amax(1).min() < 0.6
+
+
+def test_regions_on_one_object_pool_their_attention():
+    corners = torch.tensor([[0.0, 0, 10, 10], [50, 50, 60, 60], [50, 50, 60, 61], [5, 5, 5, 5]])
+    assert most_attended(corners, torch.tensor([0.4, 0.35, 0.25, 0])) == 1
+    assert most_attended(corners, torch.tensor([0.1, 0.1, 0.1, 0.7])) == 3
 
 
 def test_sub_words_are_joined():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_iou
 
 from .fusion import GritVisualFeatures
 from .tokenization_grit import UNSPACED_SCRIPTS
@@ -57,6 +58,11 @@ def pixel_corners(boxes: Tensor, width: int, height: int) -> Tensor:
     return corners * corners.new_tensor([width, height] * 2)
 
 
+def most_attended(corners: Tensor, attention: Tensor) -> Tensor:
+    """Several regions on one object split its attention, so each also counts the others', as far as they overlap."""
+    return (box_iou(corners, corners).nan_to_num().fill_diagonal_(1) @ attention).argmax()
+
+
 def describe_words(
     tokenizer: Any, sequence: Tensor, evidence: TokenEvidence, corners: Tensor | None
 ) -> list[dict[str, Any]]:
@@ -75,7 +81,7 @@ def describe_words(
     for word, own in zip(words, steps, strict=True):
         box = None
         if evidence.attention is not None and corners is not None:
-            region = evidence.attention[own].sum(0).argmax()
+            region = most_attended(corners, evidence.attention[own].sum(0))
             box = dict(zip(CORNERS, map(round, corners[region].tolist()), strict=True))
         described.append({"word": word, "probability": evidence.log_probs[own].sum().exp().item(), "box": box})
     return described
