@@ -28,6 +28,6 @@ stages:
     weight_decay: 0.05
     warmup_steps: 60
   - objective: self_critical
-    epochs: 3
+    epochs: 2
     learning_rate: 1.0e-4
     warmup_steps: 10

@@ -39,15 +39,19 @@ def test_self_critical_gradients_reach_the_generator_under_autocast(make_model, 
     loss.backward()
     assert all(parameter.grad is not None for parameter in model.caption_generator.parameters())
     assert model.caption_generator.training
+    assert not model.lm_head.weight.grad[0].any(), "<unk> gains nothing from what bad captions lose"
 
 
-def test_self_critical_loss_is_the_papers(make_model, tiny_processor, pictures):
+def test_self_critical_loss_is_the_papers_over_the_tokens_that_can_be_drawn(make_model, tiny_processor, pictures):
     model, tokenizer, reward = make_model(), tiny_processor.tokenizer, reward_by_spelling
     inputs = tiny_processor(images=pictures[:3], return_tensors="pt")
-    beams = model.generate(**inputs, num_return_sequences=5, return_dict_in_generate=True)
+    beams = model.generate(**inputs, num_return_sequences=5, return_dict_in_generate=True, output_scores=True)
     captions = tokenizer.batch_decode(beams.sequences, skip_special_tokens=True)
     rewards = torch.tensor(reward(captions, [False] * 15, CORPUS)).view(3, 5)
-    expected = (-(rewards - rewards.mean(1, keepdim=True)) * beams.sequences_scores.view(3, 5) / 20).mean()
+    unmasked = model.compute_transition_scores(
+        beams.sequences, beams.scores, beams.beam_indices, normalize_logits=True
+    )
+    expected = (-(rewards - rewards.mean(1, keepdim=True)) * unmasked.sum(1).view(3, 5) / 20).mean()
     assert expected.abs() > 1e-6
 
     encoded = []

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from ..metrics import CiderD, ptb_tokenize
 from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
+from ..model.pipeline_base import without_dropout
 from ..model.tokenization_grit import UNSPACED_SCRIPTS
 from .batches import Batch
 from .objective import Objective
@@ -104,7 +105,10 @@ class SelfCritical(CaptionObjective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config = self.model.config
         features = encode_images(self.model, batch)
-        sequences = self._draw(features)
+        with without_dropout(self.model.caption_generator):
+            sequences = self._draw(features)
+            # One pass over the drawn captions gives their gradients; the search itself needs none.
+            logits = self.model(visual_features=features, input_ids=sequences[:, :-1]).logits
         captions = self.tokenizer.batch_decode(sequences, skip_special_tokens=True)
         targets = sequences[:, 1:]
         finished = (targets == config.eos_token_id).any(1).tolist()
@@ -112,8 +116,9 @@ class SelfCritical(CaptionObjective):
         rewards = rewards.view(-1, self.num_samples)
         advantages = (rewards - rewards.mean(1, keepdim=True)).flatten()
 
-        # One pass over the drawn captions gives their gradients; the search itself needs none.
-        logits = self.model(visual_features=features, input_ids=sequences[:, :-1]).logits
+        # A masked token is never drawn, so nothing would stop `<unk>` from taking what bad captions lose.
+        masked = sequences.new_tensor(self.model.generation_config.suppress_tokens or [])
+        logits = logits.index_fill(-1, masked, torch.finfo(logits.dtype).min)
         surprisals = F.cross_entropy(
             logits.flatten(0, 1).float(), targets.flatten(), ignore_index=config.pad_token_id, reduction="none"
         )
@@ -121,9 +126,6 @@ class SelfCritical(CaptionObjective):
         return {"caption": loss, "reward": rewards.sum()} | self.emotion_terms(features, batch)
 
     def _draw(self, features: GritVisualFeatures) -> Tensor:
-        generator = self.model.caption_generator
-        was_training = generator.training
-        generator.eval()
         # Autocast would keep the weights that it casts without gradients, and reuse them in the pass that needs them.
         torch.clear_autocast_cache()
         sequences = self.model.generate(
@@ -133,5 +135,4 @@ class SelfCritical(CaptionObjective):
             max_new_tokens=self.max_new_tokens,
         )
         torch.clear_autocast_cache()
-        generator.train(was_training)
         return sequences
