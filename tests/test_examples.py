@@ -91,6 +91,15 @@ def test_detector_recipes(name, detector_folder, box_data, tmp_path):
     assert ("attributes" in best) == (name == "detector-vg")
 
 
+def test_averaging(run_example, make_model, tiny_processor, tmp_path):
+    for seed in (0, 1):
+        make_model(seed).save_pretrained(tmp_path / str(seed))
+        tiny_processor.save_pretrained(tmp_path / str(seed))
+    run_example("average.py", tmp_path / "0", tmp_path / "1", "--output", tmp_path / "mean")
+    first, second, mean = (load_file(tmp_path / name / "model.safetensors") for name in ("0", "1", "mean"))
+    torch.testing.assert_close(mean, {name: (first[name] + second[name]) / 2 for name in first})
+
+
 def test_every_recipe_is_valid():
     recipes = {path.stem: load_recipe(path) for path in EXAMPLES.glob("recipes/*.yaml")}
     assert [source.repeat for source in recipes["detector-4ds"].data] == [8, 8, 2, 1]
