@@ -15,8 +15,8 @@ from speed import SEARCH
 from transformers_grit import GritConfig, GritForCaptioning, quantize
 
 ROUNDS = 3
-PRODUCTS = ("addmm", "mm", "bmm", "qlinear_pointwise", "mkldnn_convolution")
-KINDS = ("matrix products", "attention", "all else")
+PRODUCTS = ("addmm", "mm", "bmm", "baddbmm", "baddbmm_", "qconv_pointwise", "mkldnn_convolution")
+KINDS = ("matrix products", "softmax and attention kernels", "all else")
 
 
 def milliseconds_by_kind(run: Callable[[], Any]) -> Counter[str]:
@@ -29,7 +29,7 @@ def milliseconds_by_kind(run: Callable[[], Any]) -> Counter[str]:
         spent: Counter[str] = Counter()
         for event in profile.key_averages():
             name = event.key.rpartition("::")[2]
-            if name in PRODUCTS or "flash_attention" in name:
+            if name in PRODUCTS or name == "_softmax" or "flash_attention" in name:
                 spent[KINDS[0] if name in PRODUCTS else KINDS[1]] += event.self_cpu_time_total / 1000
         rounds.append(spent)
     spent = min(rounds, key=Counter.total)

@@ -48,7 +48,8 @@ def test_a_wheel_captions_the_sample_outside_the_checkout(folder, tmp_path):
     assert result.returncode == 0, result.stderr
     module, caption = result.stdout.splitlines()
     assert Path(module).is_relative_to(target)
-    assert {"man", "camera"} <= set(caption.split())
+    assert caption.startswith("a man ")
+    assert caption == pipeline("image-to-text", model=folder)(bundled.SAMPLE_PHOTO)[0]["generated_text"]
 
 
 def test_splitting_its_folder_gives_the_bundle_back(folder, tmp_path):

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from transformers_grit.data.detection import DetectionSource, Exclusion, load_detection
@@ -168,3 +170,9 @@ def test_excluding_by_file_name(coco, write, karpathy, caplog):
 def test_excluding_from_visual_genome_needs_its_coco_ids(genome, karpathy):
     with pytest.raises(ValueError, match=r"image_data\.json"):
         load_detection(genome({1: [("cat", [])]}), exclude=[karpathy])
+
+
+def test_karpathys_file_may_lie_beside_the_boxes(box_data, tmp_path):
+    folder = shutil.copytree(box_data, tmp_path / "coco")
+    (folder / "dataset_coco.json").write_text('{"images": [{"filename": "0.png", "sentences": [{"raw": "a box"}]}]}')
+    assert len(load_detection([{"path": str(folder)}]).train) == 24

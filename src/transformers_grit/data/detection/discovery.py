@@ -25,6 +25,7 @@ _READERS = {
 }
 _COCO_COMPANIONS = re.compile(r"^(captions|person_keypoints|stuff|panoptic|image_info)_", re.IGNORECASE)
 _COCO_START = re.compile(r'\s*\{.*?"(images|annotations|categories)"\s*:\s*\[', re.DOTALL)
+_KARPATHY_CAPTIONS = re.compile(r'"sentences"\s*:\s*\[')
 _GENOME_START = re.compile(r'\s*\[\s*\{.*?"objects"\s*:\s*\[', re.DOTALL)
 _OBJECTS365 = re.compile(r"objects?365|objv2", re.IGNORECASE)
 _START_BYTES = 1 << 16
@@ -93,6 +94,8 @@ def _layout_of(file: Path, given: Path) -> Layout | None:
         return "visual_genome"
     if file == given and _GENOME_START.match(start):
         return "visual_genome"
+    if file != given and _KARPATHY_CAPTIONS.search(start):
+        return None
     if _COCO_START.match(start) or (file == given and file.suffix.lower() == ".json"):
         return "objects365" if _OBJECTS365.search(file.name) else "coco"
     return None
