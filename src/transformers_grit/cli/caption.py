@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from .extras import needs_extra
+from .options import Device, Dtype
 
 
 class OutputFormat(StrEnum):
@@ -31,12 +32,8 @@ def caption(
         bool, typer.Option("--overwrite", help="Start anew: replace --output, or the .txt files.")
     ] = False,
     batch_size: Annotated[int, typer.Option(min=1, help="Pictures captioned at once.")] = 8,
-    device: Annotated[
-        str | None, typer.Option(help="cpu, cuda, cuda:1, mps ...", show_default="an accelerator, if there is one")
-    ] = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="float32, float16, bfloat16 or int8.", show_default="as saved")
-    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
     num_beams: Annotated[int | None, typer.Option(min=1, help="1 is greedy.", show_default="the model's")] = None,
     max_new_tokens: Annotated[
         int | None, typer.Option(min=1, help="The most words to write.", show_default="the model's")
@@ -86,6 +83,7 @@ def caption(
         team = join_team()
         library = Library(sources, data or (), split, image_column, drawings=draw)
     captioner, processor = load_captioner(model, team.device(device), dtype)
+    with_words = words or draw is not None
     search = {
         "num_beams": num_beams,
         "min_new_tokens": min_new_tokens,
@@ -98,7 +96,7 @@ def caption(
         device=captioner.device,
         text=prefix,
         output_scores=True,
-        output_words=words or draw is not None,
+        output_words=with_words,
         generate_kwargs={name: value for name, value in search.items() if value is not None},
     )
     settings = {
@@ -108,10 +106,10 @@ def caption(
         "--max-new-tokens": max_new_tokens,
         "--num-captions": num_captions,
         "--prefix": prefix,
-        "--words or --draw": words or draw is not None,
+        "--words or --draw": with_words,
         "--fast-jpeg": fast_jpeg,
     }
-    more_columns = ["emotion"] * bool(captioner.config.emotions) + ["words"] * (words or draw is not None)
+    more_columns = ["emotion"] * bool(captioner.config.emotions) + ["words"] * with_words
     with_names = len(library.sources) != 1 or bool(library.tables) or not _is_one_picture(library.sources[0])
     reader = Reader(
         processor.image_processor,

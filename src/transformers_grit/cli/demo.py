@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from .extras import needs_extra
+from .options import Device, Dtype
 
 
 def demo(
@@ -13,10 +14,8 @@ def demo(
     ] = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens the page to your network, with no password.")] = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, show_default="the first free from 7860")] = None,
-    device: Annotated[str | None, typer.Option(show_default="an accelerator, if there is one")] = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="float32, float16, bfloat16 or int8.", show_default="as saved")
-    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
 ) -> None:
     """Serve a local page that shows a photo's captions, scores and word boxes."""
     with needs_extra("demo"):

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from .extras import needs_extra
+from .options import Device, Dtype
 
 Row = dict[str, Any]
 
@@ -23,10 +24,8 @@ def detect(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing --output.")] = False,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The lowest score to report.")] = 0.3,
     batch_size: Annotated[int, typer.Option(min=1, help="Pictures run at once.")] = 4,
-    device: Annotated[str | None, typer.Option(show_default="an accelerator, if there is one")] = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="float32, float16, bfloat16 or int8.", show_default="as saved")
-    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
 ) -> None:
     """Find objects, with their boxes and attributes."""
     from ..hub.loading import load_detector

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from .extras import needs_extra
+from .options import Device, Dtype
 from .score import plain_warnings, prepare_scoring, print_scores
 
 logger = logging.getLogger(__name__)
@@ -52,10 +53,8 @@ def evaluate(
     config_name: Annotated[str | None, typer.Option(help="The subset of a Hub data set.")] = None,
     cider_frequencies: Annotated[Path | None, typer.Option(exists=True, help="As for `grit score`.")] = None,
     clip_model: Annotated[str | None, typer.Option(help="As for `grit score`.")] = None,
-    device: Annotated[str | None, typer.Option(show_default="an accelerator, if there is one")] = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="float32, float16, bfloat16 or int8.", show_default="as saved")
-    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
 ) -> None:
     """Run a model on a data set and score it. Under `accelerate launch`, the processes share the images."""
     with needs_extra("eval"):

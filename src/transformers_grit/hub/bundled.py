@@ -14,6 +14,7 @@ from transformers import GenerationConfig
 
 from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
+from ..model.model_card import CARD
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
 from .backbones import captioner_from_backbone
@@ -28,7 +29,6 @@ BACKBONE = "facebook/dinov2-small"
 BACKBONE_PREFIX = "extractor.backbone.model."
 WEIGHTS = "trained.safetensors"
 SETTINGS = "settings.json"
-CARD = "README.md"
 
 
 def grit_mini() -> Path:

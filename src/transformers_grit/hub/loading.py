@@ -1,7 +1,6 @@
 """From what a user types after `--model` to a model that is ready to run."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,12 @@ from transformers.utils import logging as transformers_logging
 from ..model.configuration_grit import GritConfig
 from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
+from ..model.model_card import REPOSITORY_ID
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.quantization import quantize
 
-REPOSITORY_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 CONVERSION_OPTIONS = {"grit-coco": "--vocab vocab.json", "grit-detector": "--label-map CLASSES.json"}
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 JSON_FILES = (

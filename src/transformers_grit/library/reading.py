@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..model.downloads import MAX_DOWNLOAD_BYTES, TIMEOUT_SECONDS
+from ..model.drawing import preview_of
 from ..model.pictures import Picture, read_picture
 from ..model.pipeline_inputs import ResizedPicture
 from .finding import Item
@@ -54,7 +55,7 @@ class Reader:
         picture = ResizedPicture(self.image_processor.resize(image) if resizes else image, size)
         if self.preview_side is None:
             return Outcome(item.name, picture=picture)
-        preview = Picture(image.reduce(max(int(max(image.size) / self.preview_side), 1)), size)
+        preview = Picture(preview_of(image, self.preview_side), size)
         return Outcome(item.name, picture=picture, preview=preview)
 
     def _source(self, item: Item) -> Any:

@@ -52,9 +52,8 @@ class BeamCache:
         causal = causal_mask(self.slots, len(self.all_slots), self.real).transpose(1, 2)
         visible = causal & (self.owners[:, None, None] == self.beams)
         mask = torch.where(visible, 0.0, -torch.inf).to(self.states[0][0].dtype)  # once, and not in every layer
-        return mask.view(-1, 1, len(self.beams) * length, self.beams.numel() * len(self.all_slots)), self.positions[
-            :, self.slots
-        ]
+        queries, keys = len(self.beams) * length, len(self.beams) * len(self.all_slots)
+        return mask.view(-1, 1, queries, keys), self.positions[:, self.slots]
 
     def update(self, keys: Tensor, values: Tensor, layer_idx: int) -> list[Tensor]:
         return [

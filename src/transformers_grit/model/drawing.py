@@ -16,6 +16,11 @@ FONT_SIZE = 24
 MARGIN = 12
 
 
+def preview_of(image: Image.Image, long_side: float = LONG_SIDE) -> Image.Image:
+    """A copy to draw on later, reduced as far as it keeps this long side."""
+    return image.reduce(max(int(max(image.size) / long_side), 1))
+
+
 def word_colours(words: Sequence[dict[str, Any]]) -> list[str]:
     """Words that share a box share a colour."""
     boxes = [None if word["box"] is None else tuple(word["box"].values()) for word in words]

@@ -7,6 +7,7 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 CARD = "README.md"
+REPOSITORY_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # Stands for the repository in a card that is written before it has one.
 THIS_MODEL = "THIS_MODEL"
 GENERATED = "<!-- Written by transformers-grit. Remove this line, and push_to_hub keeps your changes. -->"
@@ -14,7 +15,7 @@ INHERITED = ("license", "license_name", "license_link", "language", "datasets", 
 
 
 def hub_id(name: str | None) -> str | None:
-    return name if name and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not Path(name).exists() else None
+    return name if name and REPOSITORY_ID.fullmatch(name) and not Path(name).exists() else None
 
 
 def task_of(config: Any) -> str:

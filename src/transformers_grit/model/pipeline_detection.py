@@ -32,9 +32,7 @@ class GritDetectionPipeline(GritPipeline):
         return {} if timeout is None else {"timeout": timeout}, {}, options
 
     def preprocess(self, item: Any, timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
-        return {
-            name: value for name, value in prepare(item, self.image_processor, timeout).items() if name != "pictures"
-        }
+        return prepare(item, self.image_processor, timeout)[0]
 
     def _forward(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         with without_dropout(self.model):

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .downloads import TIMEOUT_SECONDS
-from .drawing import LONG_SIDE, draw_words
+from .drawing import draw_words, preview_of
 from .pipeline_base import GritPipeline, Results, without_dropout
 from .pipeline_inputs import encode_prefix, prefix_of, prepare
 from .words import TokenEvidence, describe_words, pixel_corners, token_evidence
@@ -70,10 +70,10 @@ class GritCaptioningPipeline(GritPipeline):
     def preprocess(
         self, item: Any, prefix: str = "", timeout: float = TIMEOUT_SECONDS, draw: bool = False
     ) -> dict[str, Any]:
-        inputs, own_prefix = prepare(item, self.processor.image_processor, timeout), prefix_of(item)
-        [picture] = inputs.pop("pictures")
+        inputs, picture = prepare(item, self.processor.image_processor, timeout)
+        own_prefix = prefix_of(item)
         if draw:
-            inputs["previews"] = [picture.reduce(max(max(picture.size) // LONG_SIDE, 1))]
+            inputs["previews"] = [preview_of(picture)]
         return inputs | {"prefixes": [prefix if own_prefix is None else own_prefix]}
 
     def _forward(

@@ -54,8 +54,8 @@ def picture_of(item: Any) -> Any:
     return picture_of(item[columns[0]])
 
 
-def prepare(item: Any, image_processor: Any, timeout: float) -> dict[str, Any]:
-    """One input's tensors, its picture, and the original's height and width."""
+def prepare(item: Any, image_processor: Any, timeout: float) -> tuple[dict[str, Any], Image.Image]:
+    """One input's tensors with the original's height and width, and its picture."""
     if isinstance(item, ResizedPicture):
         (image, size), options = item, {"do_resize": False}
     else:
@@ -63,7 +63,7 @@ def prepare(item: Any, image_processor: Any, timeout: float) -> dict[str, Any]:
         if len(found) != 1:
             raise ValueError(f"An input is one picture, but this one holds {len(found)}.")
         (image, size), options = read_picture(found[0], timeout=timeout), {}
-    return {**image_processor(image, return_tensors="pt", **options), "sizes": [size[::-1]], "pictures": [image]}
+    return {**image_processor(image, return_tensors="pt", **options), "sizes": [size[::-1]]}, image
 
 
 def prefix_of(item: Any) -> str | None:
