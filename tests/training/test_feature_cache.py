@@ -3,6 +3,7 @@ import torch
 from accelerate import Accelerator
 from datasets import Dataset
 from PIL import Image
+from transformers import Dinov2Config
 
 from transformers_grit import GritImageProcessor, GritProcessor
 from transformers_grit.training import feature_cache, train
@@ -48,6 +49,15 @@ def test_it_is_reused_only_for_the_same_weights_preprocessing_and_photos(cached,
         assert cached(model, GritProcessor(image_processor, tiny_processor.tokenizer))[1] == 4
     model.extractor.region_network.queries.data[0, 0] += 1e-3
     assert cached(model, tiny_processor)[1] == 4
+
+
+def test_it_knows_whether_it_holds_the_class_token(cached, make_model, tiny_processor):
+    vit = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2)
+    model = make_model(backbone_config=vit, backbone_class_token=True)
+    with_token, _ = cached(model, tiny_processor)
+    model.config.backbone_class_token = False
+    without, _ = cached(model, tiny_processor)
+    torch.testing.assert_close(with_token[0]["grid"][1:], without[0]["grid"])
 
 
 def test_training_on_it_is_training_on_the_photos(make_recipe, read_log, tmp_path):

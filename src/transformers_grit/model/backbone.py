@@ -71,6 +71,10 @@ class GritLibraryBackbone(nn.Module):
         self.patch_size = _patch_size(self.model)
         self.channels_last = any(getattr(child, "output_fmt", None) == "NHWC" for child in self.model.children())
         self.channels = [self.model.config.hidden_size] if self.is_plain_vit else list(self.model.channels)
+        has_class_token = hasattr(getattr(self.model, "embeddings", None), "cls_token")
+        if config.backbone_class_token and not has_class_token:
+            kind = self.model.config.model_type
+            raise ValueError(f"backbone_class_token needs a ViT from transformers that has one, not a {kind!r}.")
         self.pyramid = None
         if len(self.channels) == 1:
             # The grid reads the coarsest level alone.
@@ -78,22 +82,35 @@ class GritLibraryBackbone(nn.Module):
             self.pyramid = GritPyramid(self.channels[0], scales)
             self.channels *= len(scales)
 
-    def forward(self, pixel_values: Tensor) -> list[Tensor]:
-        """(batch, 3, height, width) -> levels of (batch, channels, height, width), finest first"""
-        return self.levels(self.pretrained_maps(pixel_values))
+    def forward(self, pixel_values: Tensor, class_token: bool = False) -> list[Tensor]:
+        """(batch, 3, height, width) -> levels of (batch, channels, height, width), finest first
+
+        With `class_token`, that token follows them as a map of one cell.
+        """
+        maps, token = self._run(pixel_values, class_token)
+        return self.levels(maps) + ([] if token is None else [token[..., None, None]])
 
     def levels(self, maps: list[Tensor]) -> list[Tensor]:
         return maps if self.pyramid is None else self.pyramid(maps[0])
 
     def pretrained_maps(self, pixel_values: Tensor) -> list[Tensor]:
         """The library model's own output, which can be cached while that model is frozen."""
+        return self._run(pixel_values, class_token=False)[0]
+
+    def _run(self, pixel_values: Tensor, class_token: bool) -> tuple[list[Tensor], Tensor | None]:
         # A patch embedding would drop the pixels that don't fill a patch, or refuse them.
         height, width = pixel_values.shape[-2:]
         pixel_values = F.pad(pixel_values, (0, -width % self.patch_size[1], 0, -height % self.patch_size[0]))
-        maps = [self._patch_map(pixel_values)] if self.is_plain_vit else list(self.model(pixel_values).feature_maps)
-        return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps
+        if self.is_plain_vit:
+            tokens = self.model(pixel_values, interpolate_pos_encoding=True).last_hidden_state
+            return [self._patch_map(tokens, pixel_values)], tokens[:, 0] if class_token else None
+        if class_token:
+            output = self.model(pixel_values, output_hidden_states=True)
+            final_norm = getattr(self.model, "layernorm", nn.Identity())
+            return list(output.feature_maps), final_norm(output.hidden_states[-1][:, 0])
+        maps = list(self.model(pixel_values).feature_maps)
+        return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps, None
 
-    def _patch_map(self, pixel_values: Tensor) -> Tensor:
+    def _patch_map(self, tokens: Tensor, pixel_values: Tensor) -> Tensor:
         rows, columns = (side // patch for side, patch in zip(pixel_values.shape[-2:], self.patch_size, strict=True))
-        tokens = self.model(pixel_values, interpolate_pos_encoding=True).last_hidden_state
         return tokens[:, -rows * columns :].transpose(1, 2).unflatten(2, (rows, columns))

@@ -28,6 +28,7 @@ class GritConfig(PreTrainedConfig):
         backbone_config: A transformers backbone's config or a `TimmBackboneConfig`. `None` selects the built-in
             Swin, which the `swin_*` fields describe.
         pyramid_scales: The levels made from a backbone that gives a single map, relative to that map.
+        backbone_class_token: Whether every grid cell also reads the class token of a ViT from transformers.
         region_hidden_size: The region network's width, if not `hidden_size`. A captioner then projects its regions,
             so it can start from a narrower detector.
         attributes: Names. If given, a detector also predicts these for each object. Its classes are `id2label`.
@@ -47,6 +48,7 @@ class GritConfig(PreTrainedConfig):
 
     backbone_config: dict | PreTrainedConfig | None = None
     pyramid_scales: list[float | int] | tuple[float | int, ...] = (2, 1, 0.5, 0.25)
+    backbone_class_token: bool = False
 
     swin_patch_size: int = 4
     swin_embed_dim: int = 128
@@ -109,6 +111,10 @@ class GritConfig(PreTrainedConfig):
         return self.fusion != "grid_only"
 
     @property
+    def uses_backbone_class_token(self) -> bool:
+        return self.backbone_class_token and self.uses_grid
+
+    @property
     def region_width(self) -> int:
         return self.region_hidden_size or self.hidden_size
 
@@ -132,5 +138,7 @@ class GritConfig(PreTrainedConfig):
             raise ValueError("swin_depths and swin_num_heads must have one entry a stage each.")
         if not self.pyramid_scales or any(s <= 0 or max(s, 1 / s) % 1 for s in self.pyramid_scales):
             raise ValueError(f"pyramid_scales must be whole numbers or their inverses, not {self.pyramid_scales}.")
+        if self.backbone_class_token and self.backbone_config is None:
+            raise ValueError("backbone_class_token needs a ViT as the backbone; Swin has no class token.")
         if self.emotions and not (self.uses_grid and self.grid_class_token):
             raise ValueError("Emotions are predicted from the grid's class token: set grid_class_token=True.")

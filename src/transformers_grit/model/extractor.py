@@ -18,7 +18,7 @@ ImageFeatures = tuple[Tensor | None, Tensor | None]
 
 
 class GritExtractedFeatures(NamedTuple):
-    grid: Tensor | None  # the coarsest level, row by row: (batch, cells, channels)
+    grid: Tensor | None  # (batch, cells, channels): the backbone's class token if used, then the coarsest level's rows
     grid_mask: Tensor | None  # (batch, cells), true at real cells; None without padding
     regions: Tensor | None  # (batch, queries, width)
 
@@ -80,7 +80,8 @@ class GritExtractor(nn.Module):
         self, pixel_values: Tensor, pixel_mask: Tensor | None = None
     ) -> tuple[GritExtractedFeatures, Tensor | None]:
         """The boxes, (batch, queries, 4), are those in which the regions last sampled."""
-        groups = {rows: self._features(*levels) for rows, *levels in self._levels(pixel_values, pixel_mask)}
+        options = {"class_token": True} if self.config.uses_backbone_class_token else {}
+        groups = {rows: self._features(*levels) for rows, *levels in self._levels(pixel_values, pixel_mask, **options)}
         features, boxes = next(iter(groups.values()))
         if len(groups) > 1:
             rows = [row for group in groups for row in group]
@@ -106,22 +107,27 @@ class GritExtractor(nn.Module):
 
     def _features(self, maps: list[Tensor], masks: list[Tensor] | None) -> tuple[GritExtractedFeatures, Tensor | None]:
         regions = boxes = None
+        count = len(self.backbone.channels)
         if self.region_network is not None:
-            regions, boxes = (layers[-1] for layers in self.region_network(maps, masks))
+            regions, boxes = (layers[-1] for layers in self.region_network(maps[:count], masks and masks[:count]))
         if not self.config.uses_grid:
             return GritExtractedFeatures(None, None, regions), boxes
-        grid_mask = None if masks is None else masks[-1].flatten(1)
-        return GritExtractedFeatures(maps[-1].flatten(2).transpose(1, 2), grid_mask, regions), boxes
+        parts = [*range(count, len(maps)), count - 1]  # any class token, then the coarsest level
+        grid = torch.cat([maps[part].flatten(2).transpose(1, 2) for part in parts], dim=1)
+        grid_mask = None if masks is None else torch.cat([masks[part].flatten(1) for part in parts], dim=1)
+        return GritExtractedFeatures(grid, grid_mask, regions), boxes
 
-    def _levels(self, pixel_values: Tensor, pixel_mask: Tensor | None) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
-        """Groups of the batch's rows, each with its levels and their masks."""
+    def _levels(
+        self, pixel_values: Tensor, pixel_mask: Tensor | None, **options: bool
+    ) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
+        """Groups of the batch's rows, each with its levels and their masks. The backbone takes the `options`."""
         if pixel_values.ndim != 4 or pixel_values.shape[1] != 3:
             raise ValueError(f"pixel_values must be (batch, 3, height, width), not {tuple(pixel_values.shape)}.")
         if pixel_mask is not None and pixel_mask.shape != pixel_values[:, 0].shape:
             raise ValueError(f"pixel_mask must be {tuple(pixel_values[:, 0].shape)}, not {tuple(pixel_mask.shape)}.")
         pixel_values = pixel_values.to(next(self.backbone.parameters()).dtype)
         if self.training or self.config.padded_batches or (pixel_mask is None and torch.compiler.is_compiling()):
-            maps = self.backbone(pixel_values)
+            maps = self.backbone(pixel_values, **options)
             yield tuple(range(len(pixel_values))), maps, level_masks(pixel_mask, maps)
             return
         # The backbone and GroupNorm can't mask padding, so images of one size are run together, without any.
@@ -129,4 +135,4 @@ class GritExtractor(nn.Module):
             limit = max(self.cpu_pixels_at_once // (height * width), 1) if pixel_values.is_cpu else len(rows)
             for start in range(0, len(rows), limit):
                 group = rows[start : start + limit]
-                yield tuple(group), self.backbone(pixel_values[group, :, :height, :width]), None
+                yield tuple(group), self.backbone(pixel_values[group, :, :height, :width], **options), None

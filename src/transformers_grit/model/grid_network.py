@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .layers import GritAddNorm, GritAttention, GritFeedForward, key_mask
+from .layers import GritAddNorm, GritAttention, GritFeedForward, key_mask, starting_at
 
 
 class GritGridLayer(GradientCheckpointingLayer):
@@ -40,13 +40,21 @@ class GritGridNetwork(nn.Module):
         super().__init__()
         self.dropout = config.dropout
         self.input_proj = nn.Linear(channels, config.hidden_size)
+        # It starts at zero, so a trained captioner that gains it captions as before.
+        reads_token = config.backbone_class_token
+        self.token_proj = starting_at(nn.Linear(channels, config.hidden_size, bias=False), 0) if reads_token else None
         self.input_norm = nn.LayerNorm(config.hidden_size)
         self.class_token = nn.Parameter(torch.empty(1, 1, config.hidden_size)) if config.grid_class_token else None
         self.layers = nn.ModuleList(GritGridLayer(config) for _ in range(config.grid_layers))
 
     def forward(self, cells: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """(batch, cells, channels) -> (batch, cells, width) and its mask, with the class token first if any"""
-        hidden_states = self.input_norm(F.dropout(F.relu(self.input_proj(cells)), self.dropout, self.training))
+        if self.token_proj is None:
+            projected = self.input_proj(cells)
+        else:
+            projected = self.input_proj(cells[:, 1:]) + self.token_proj(cells[:, :1])
+            mask = None if mask is None else mask[:, 1:]
+        hidden_states = self.input_norm(F.dropout(F.relu(projected), self.dropout, self.training))
         if self.class_token is not None:
             hidden_states = torch.cat([self.class_token.expand(len(cells), -1, -1), hidden_states], dim=1)
             mask = None if mask is None else F.pad(mask, (1, 0), value=True)

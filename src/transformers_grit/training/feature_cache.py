@@ -107,6 +107,8 @@ def cache_features(model: Any, processor: Any, dataset: Dataset, root: Path, acc
         return {name: part for name, part in zip(PARTS, features, strict=True) if part is not None}
 
     settings = [processor.image_processor, *(getattr(model.config, name) for name in EXTRACTOR_FIELDS)]
+    if model.config.uses_backbone_class_token:  # only then, so that caches without it keep their names
+        settings.append("backbone_class_token")
     return cache_rows(dataset, compute, root / weights_digest(extractor, settings), accelerator)
 
 

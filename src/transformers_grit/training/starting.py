@@ -21,8 +21,11 @@ from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_tok
 
 logger = logging.getLogger(__name__)
 
-# What a recipe asks for by adding emotions to a model that had none.
-EMOTION_WEIGHTS = ("emotion_head.", "grid_network.class_token")
+# The weights that a recipe asks for by switching on a field that the model had off.
+GAINED_WEIGHTS = {
+    "emotions": ("emotion_head.", "grid_network.class_token"),
+    "backbone_class_token": ("grid_network.token_proj.",),
+}
 CAPTIONER_WEIGHTS = ("grid_network.", "region_proj.", "caption_generator.", "lm_head.", "emotion_head.")
 EXTRACTOR_FIELDS = ("backbone_config", "pyramid_scales", "num_queries", "region_", "swin_")
 # Above this share of unknown words, or of captions that are too long, the defaults do not suit the data.
@@ -100,8 +103,9 @@ def load_start(options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]
         if image_processor.size == DETECTION_SIZE:  # the release captions at a smaller size than it detects
             image_processor.size = dict(RELEASE_SIZE)
         return model, GritProcessor(image_processor, GritTokenizer())
-    gains_emotions = options.config.get("emotions") and not GritConfig.from_pretrained(source).emotions
-    allowed = EMOTION_WEIGHTS if gains_emotions else ()
+    old = GritConfig.from_pretrained(source)
+    gained = [field for field in GAINED_WEIGHTS if options.config.get(field) and not getattr(old, field)]
+    allowed = tuple(name for field in gained for name in GAINED_WEIGHTS[field])
     processor = GritProcessor.from_pretrained(source, trust_remote_code=False)
     if options.detector is None:
         return load_pretrained(GritForCaptioning, source, options, allowed), processor
