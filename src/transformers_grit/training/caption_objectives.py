@@ -14,6 +14,7 @@ from ..model.modeling_grit import IGNORE_INDEX
 from ..model.pipeline_base import without_dropout
 from ..model.tokenization_grit import UNSPACED_SCRIPTS
 from .batches import Batch
+from .hiding import Hiding
 from .objective import Objective
 
 END = "<eos>"
@@ -33,9 +34,15 @@ def encode_images(model: Any, batch: Batch) -> GritVisualFeatures:
 class CaptionObjective(Objective):
     """Adds the emotion loss of a grounded model to a loss on its captions."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, hiding: Hiding | None = None) -> None:
         super().__init__(model)
+        self.hiding = hiding or Hiding()
         self.weights = {"caption": 1.0} | ({"emotion": 1.0} if model.config.emotions else {})
+
+    def encode(self, batch: Batch) -> GritVisualFeatures:
+        model = self.model
+        extracted = batch.get("extracted_features") or model.extractor(batch["pixel_values"], batch.get("pixel_mask"))
+        return model.get_visual_features(extracted_features=self.hiding.of_features(extracted, model.config))
 
     def emotion_counts(self, batch: Batch) -> dict[str, float]:
         return {"emotion": int((batch["emotion_labels"] != IGNORE_INDEX).sum())} if "emotion" in self.weights else {}
@@ -52,13 +59,14 @@ class CrossEntropy(CaptionObjective):
         return {"caption": int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())} | self.emotion_counts(batch)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        features = encode_images(self.model, batch)
+        features = self.encode(batch)
         memory = self.model.caption_generator.project(features)
         lengths, order = (batch["labels"] != IGNORE_INDEX).sum(1).sort(stable=True)
+        read = self.hiding.of_words(batch["input_ids"], self.model.config)
         sums = []
         # Half of a batch of captions is padding, unless those of like length are run together.
         for rows, sizes in zip(order.chunk(LENGTH_GROUPS), lengths.cpu().chunk(LENGTH_GROUPS), strict=True):
-            input_ids, targets = batch["input_ids"][rows, : sizes[-1] - 1], batch["labels"][rows, 1 : sizes[-1]]
+            input_ids, targets = read[rows, : sizes[-1] - 1], batch["labels"][rows, 1 : sizes[-1]]
             logits = self.model(
                 visual_memory=memory, input_ids=input_ids, image_index=batch["image_index"][rows]
             ).logits
@@ -91,8 +99,10 @@ class CiderReward:
 class SelfCritical(CaptionObjective):
     """Draws captions by beam search, and moves towards those whose reward is above their image's mean."""
 
-    def __init__(self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int) -> None:
-        super().__init__(model)
+    def __init__(
+        self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int, hiding: Hiding | None = None
+    ) -> None:
+        super().__init__(model, hiding)
         self.tokenizer = tokenizer
         self.reward = reward
         self.num_samples = num_samples
@@ -104,7 +114,7 @@ class SelfCritical(CaptionObjective):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config = self.model.config
-        features = encode_images(self.model, batch)
+        features = self.encode(batch)
         with without_dropout(self.model.caption_generator):
             sequences = self._draw(features)
             # One pass over the drawn captions gives their gradients; the search itself needs none.

@@ -18,6 +18,7 @@ from .batches import Batch, Row, TrainingBatches
 from .caption_objectives import CiderReward, CrossEntropy, SelfCritical, spaced
 from .corpus import CaptionCorpus, Data
 from .feature_cache import FeatureCache, cache_features, with_features
+from .hiding import Hiding
 from .loop import Task
 from .objective import Objective
 from .prediction import caption_batch, map_batches
@@ -99,10 +100,11 @@ class CaptionTraining:
         return Task(self._objective(stage), batches, evaluate, "cider")
 
     def _objective(self, stage: Stage) -> Objective:
+        hiding = Hiding(stage.hide_features, stage.hide_channels, stage.hide_words)
         if stage.objective == "cross_entropy":
-            return CrossEntropy(self.model)
+            return CrossEntropy(self.model, hiding)
         reward = CiderReward(self.corpus.references(), stage.reward_eos)
-        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples)
+        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples, hiding)
 
     def _cache(self, stage: Stage, dataset: Data | None) -> FeatureCache | None:
         if not stage.cache_features or not isinstance(dataset, Dataset):

@@ -49,6 +49,7 @@ def _as_sources(value: Any) -> Any:
 
 
 Location = Annotated[str, BeforeValidator(_as_text)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 Sources = Annotated[list[CaptionSource], BeforeValidator(_as_sources)]
 
 
@@ -115,6 +116,9 @@ class StageOptions(Options):
     max_grad_norm: PositiveFloat | None = None
 
     augment: bool = False
+    hide_features: Share = 0
+    hide_channels: Share = 0
+    hide_words: Share = 0
     cache_features: bool = False
     gradient_checkpointing: bool = False
     max_caption_tokens: Annotated[int, Field(ge=3)] = 54
@@ -133,6 +137,8 @@ class Stage(StageOptions):
         cached = "backbone" if self.objective == "detection" else "extractor"
         if self.cache_features and not {cached, "extractor"} & set(self.freeze):
             raise ValueError(f"cache_features needs `freeze: [{cached}]`, or the cached features would go stale")
+        if self.objective == "detection" and (self.hide_features or self.hide_channels or self.hide_words):
+            raise ValueError("hide_features, hide_channels and hide_words are for a captioner")
         if self.cache_features and self.augment:
             raise ValueError("cache_features stores each photo once, so it can't be combined with augment")
 

@@ -1,0 +1,56 @@
+"""Hides parts of a captioner's inputs at random, so that it can't learn a small data set by heart."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..model.configuration_grit import GritConfig
+from ..model.extractor import GritExtractedFeatures
+
+
+def _random_places(states: Tensor, mask: Tensor | None, share: float, always: int = 0) -> Tensor:
+    """(batch, kept) places in each row, less `share` of them, padding before all. The first `always` stay."""
+    batch_size, length, _ = states.shape
+    draws = torch.rand(batch_size, length - always, device=states.device)
+    if mask is not None:
+        draws = draws.masked_fill(~mask[:, always:], 1)
+    chosen = draws.argsort(1)[:, : math.ceil((length - always) * (1 - share))] + always
+    return torch.cat([torch.arange(always, device=states.device).expand(batch_size, -1), chosen], dim=1)
+
+
+@dataclass(frozen=True)
+class Hiding:
+    """
+    Attributes:
+        features: The share of grid cells and of regions that are left out.
+        channels: The share of their channels that are dropped, the same ones throughout an image.
+        words: The share of the words read so far that are replaced by padding. They are still predicted.
+    """
+
+    features: float = 0
+    channels: float = 0
+    words: float = 0
+
+    def of_features(self, extracted: GritExtractedFeatures, config: GritConfig) -> GritExtractedFeatures:
+        grid, mask, regions = extracted
+        if self.features and grid is not None:
+            places = _random_places(grid, mask, self.features, always=int(config.backbone_class_token))
+            grid, mask = grid.take_along_dim(places[..., None], 1), None if mask is None else mask.gather(1, places)
+        if self.features and regions is not None:
+            regions = regions.take_along_dim(_random_places(regions, None, self.features)[..., None], 1)
+        return GritExtractedFeatures(self._of_channels(grid), mask, self._of_channels(regions))
+
+    def _of_channels(self, states: Tensor | None) -> Tensor | None:
+        if states is None or not self.channels:
+            return states
+        return states * F.dropout(torch.ones_like(states[:, :1]), self.channels)
+
+    def of_words(self, input_ids: Tensor, config: GritConfig) -> Tensor:
+        if not self.words:
+            return input_ids
+        hidden = torch.rand(input_ids.shape, device=input_ids.device) < self.words
+        hidden[:, 0] = False
+        return input_ids.masked_fill(hidden, config.pad_token_id)
