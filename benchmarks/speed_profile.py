@@ -13,9 +13,11 @@ import torch
 from speed import SEARCH
 
 from transformers_grit import GritConfig, GritForCaptioning, quantize
+from transformers_grit.model.layers import GritLinear
 
 ROUNDS = 3
-PRODUCTS = ("addmm", "mm", "bmm", "baddbmm", "baddbmm_", "qconv_pointwise", "mkldnn_convolution")
+PRODUCTS = ("addmm", "mm", "bmm", "baddbmm", "baddbmm_", "mkldnn_convolution", "_linear_pointwise")
+PRODUCTS += ("qconv_pointwise", "qlinear_pointwise", "linear_dynamic_fp16")
 KINDS = ("matrix products", "softmax and attention kernels", "all else")
 
 
@@ -29,7 +31,7 @@ def milliseconds_by_kind(run: Callable[[], Any]) -> Counter[str]:
         spent: Counter[str] = Counter()
         for event in profile.key_averages():
             name = event.key.rpartition("::")[2]
-            if name in PRODUCTS or name == "_softmax" or "flash_attention" in name:
+            if name in PRODUCTS or name in ("_softmax", "exp2_") or "flash_attention" in name:
                 spent[KINDS[0] if name in PRODUCTS else KINDS[1]] += event.self_cpu_time_total / 1000
         rounds.append(spent)
     spent = min(rounds, key=Counter.total)
@@ -37,21 +39,23 @@ def milliseconds_by_kind(run: Callable[[], Any]) -> Counter[str]:
     return spent
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def main() -> None:
-    square = torch.randn(2048, 2048)
-    best = 2 * 2048**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=5)) / 1e9
+    square, layer = torch.randn(2048, 2048), GritLinear(2048, 2048)
+    best = 2 * 2048**3 / min(timeit.repeat(lambda: layer(square), number=1, repeat=10)) / 1e9
     model, pixels = GritForCaptioning(GritConfig()).eval(), torch.randn(1, 3, 384, 512)
     int8, features = quantize(model), model.get_visual_features(pixels)
     parts = {
         "features, fp32": lambda: model.get_visual_features(pixels),
         "features, int8": lambda: int8.get_visual_features(pixels),
-        "decoding": lambda: model.generate(visual_features=features, **SEARCH),
+        "decoding, fp32": lambda: model.generate(visual_features=features, **SEARCH),
+        "decoding, int8": lambda: int8.generate(visual_features=features, **SEARCH),
     }
     print(f"| ms | {' | '.join(KINDS)} |\n|---|---|---|---|")
     for name, run in parts.items():
         spent = milliseconds_by_kind(run)
         print(f"| {name} | {' | '.join(f'{spent[kind]:.0f}' for kind in KINDS)} |", flush=True)
+    torch.backends.mkldnn.enabled = False  # the profiler counts only the BLAS's work
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], with_flops=True) as profile:
         parts["features, fp32"]()
     work = sum(event.flops for event in profile.key_averages()) / 1e9

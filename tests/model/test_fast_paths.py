@@ -9,10 +9,13 @@ from transformers import pipeline
 
 from transformers_grit import GritForCaptioning, quantize
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.model import deformable_attention, fused_decoder, swin, swin_windows
+from transformers_grit.model import cpu_products, deformable_attention, fused_decoder, quantization, swin, swin_windows
 from transformers_grit.model.beam_search import BeamSearch, SearchOptions
 from transformers_grit.model.layers import GritLinear
 from transformers_grit.model.quantization import GritInt8Linear
+from transformers_grit.model.step_linears import HalfLinear, PackedLinear, SplitLinear
+
+needs_fbgemm = pytest.mark.skipif(not HalfLinear.is_available(), reason="needs FBGEMM")
 
 
 @pytest.fixture
@@ -20,13 +23,23 @@ def inputs(tiny_processor, pictures):
     return tiny_processor(images=pictures, return_tensors="pt")
 
 
+@pytest.fixture(params=["AVX2", "AVX-512"])
+def either_cpu(request, monkeypatch):
+    """Takes the ways that are fastest on each kind of CPU. Both work on either."""
+    monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", request.param == "AVX-512")
+    monkeypatch.setattr(quantization, "INT8_AS_CONVOLUTION", request.param == "AVX2")
+
+
+@pytest.mark.usefixtures("either_cpu")
+@pytest.mark.parametrize("shape", [(), (0,), (5, 3), (50, 3)])
 @pytest.mark.parametrize(("outputs", "bias"), [(64, True), (101, False), (1, True)])
 @torch.no_grad()
-def test_a_linear_layer_on_few_rows(outputs, bias):
-    layer, rows = GritLinear(16, outputs, bias), torch.randn(5, 3, 16)
+def test_a_linear_layer_on_any_rows(outputs, bias, shape):
+    layer, rows = GritLinear(16, outputs, bias), torch.randn(*shape, 32)[..., ::2]
     torch.testing.assert_close(layer(rows), F.linear(rows, layer.weight, layer.bias))
 
 
+@pytest.mark.usefixtures("either_cpu")
 @pytest.mark.parametrize("padded_batches", [False, True])
 def test_sampling_first_and_tiles(make_model, inputs, monkeypatch, padded_batches):
     model = make_model(padded_batches=padded_batches)
@@ -46,16 +59,48 @@ def test_sampling_first_and_tiles(make_model, inputs, monkeypatch, padded_batche
 
 
 @pytest.mark.parametrize("text", [None, ["a", "the big red", "a dog", ""]])
+@pytest.mark.parametrize("linear", [SplitLinear, PackedLinear, pytest.param(HalfLinear, marks=needs_fbgemm)])
 @torch.no_grad()
-def test_fused_layers_give_the_plain_layers_beams(make_model, tiny_processor, pictures, monkeypatch, text):
+def test_fused_layers_give_the_plain_layers_beams(make_model, tiny_processor, pictures, monkeypatch, text, linear):
     model, inputs = make_model(), tiny_processor(images=pictures, text=text, padding=True, return_tensors="pt")
     for parameter in model.caption_generator.parameters():
         parameter += torch.randn_like(parameter) / 10  # biases and norms start out neutral
     options = {"min_new_tokens": 6, "num_return_sequences": 5, "return_dict_in_generate": True}
-    assert isinstance(fused_decoder.search_layers(model.caption_generator, 20)[0], fused_decoder.FusedCaptionLayer)
+    monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", linear is PackedLinear)
+    if linear is HalfLinear:
+        model.half().float()
+    assert type(fused_decoder.search_decoder(model, 20).layers[0].fc1) is linear
     fused = model.generate(**inputs, **options)
     monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)
     torch.testing.assert_close(dict(fused), dict(model.generate(**inputs, **options)), atol=1e-4, rtol=0)
+
+
+@needs_fbgemm
+@pytest.mark.usefixtures("either_cpu")
+@pytest.mark.parametrize("part", ["lm_head.weight", "feed_forward.fc1.weight", "feed_forward.norm.weight"])
+@pytest.mark.parametrize("factor", [-2, 1.37], ids=["still fp16", "no longer fp16"])
+def test_a_packed_decoder_is_kept_until_a_weight_changes(make_model, inputs, monkeypatch, part, factor):
+    model = quantize(make_model())
+    options = {"min_new_tokens": 4, "max_new_tokens": 4, "return_dict_in_generate": True}
+    with torch.no_grad():
+        assert fused_decoder.search_decoder(model, 5) is fused_decoder.search_decoder(model, 20)
+    before = model.generate(**inputs, **options).sequences_scores
+    name = part if part.startswith("lm_head") else f"caption_generator.layers.0.{part}"
+    model.get_parameter(name).data *= factor
+    after = model.generate(**inputs, **options).sequences_scores
+    assert not torch.allclose(before, after, atol=1e-3, rtol=0)
+    monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)
+    torch.testing.assert_close(after, model.generate(**inputs, **options).sequences_scores, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("offset", [0, 60, 200, -200])
+@pytest.mark.parametrize("shift", [0, 2])
+def test_window_attention_in_tiles_takes_scores_of_any_size(offset, shift):
+    torch.manual_seed(0)
+    layout = swin_windows.window_layout(torch.empty(2, 7, 9, 1), 4, shift, num_heads=3)
+    qkv, bias = torch.randn(2, 64, 72), torch.randn(3, 16, 16) + offset
+    expected = swin_windows.attend(qkv, bias, layout)
+    torch.testing.assert_close(swin_windows.attend_in_tiles(qkv, bias, layout), expected, atol=1e-4, rtol=0)
 
 
 def test_a_search_calls_a_hooked_layer(make_model, inputs):
@@ -89,6 +134,7 @@ def test_a_decoding_step_compiles_to_one_graph_that_serves_every_step(make_model
     assert ".item()" not in graphs[0].code
 
 
+@pytest.mark.usefixtures("either_cpu")
 @pytest.mark.parametrize("bias", [True, False])
 @torch.no_grad()
 def test_an_int8_layer_is_close_for_tokens_of_any_size(bias):
@@ -102,6 +148,7 @@ def test_an_int8_layer_is_close_for_tokens_of_any_size(bias):
     assert (error <= 0.02 * F.linear(tokens, layer.weight).norm(dim=1) + 1e-6).all()
 
 
+@pytest.mark.usefixtures("either_cpu")
 @pytest.mark.parametrize(("shift", "size"), [(0, 1), (0, 1e-3), (50, 10), (-50, 10), (0, 0)])
 @torch.no_grad()
 def test_a_widening_int8_layer_is_close_for_inputs_of_any_range(shift, size):

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from transformers.generation import GenerateBeamDecoderOnlyOutput
 
 from .caption_generator import causal_mask
-from .fused_decoder import search_layers
+from .fused_decoder import search_decoder
 from .fusion import GritVisualFeatures
 
 
@@ -92,7 +92,7 @@ class BeamSearch:
             BeamCache(model.config, num_beams, real, next(iter(memory[0].values())).keys)
             for model, memory in zip(models, self.memories, strict=True)
         ]
-        self.layers = [search_layers(model.caption_generator, rows) for model in models]
+        self.decoders = [search_decoder(model, rows) for model in models]
         self.eos_ids = torch.tensor(options.eos_token_id, device=device).flatten()
         self.suppressed = torch.tensor(options.suppress_tokens, dtype=torch.long, device=device)
         self.first_rows = torch.arange(0, rows, num_beams, device=device)
@@ -108,9 +108,10 @@ class BeamSearch:
         """Extend every beam by a token. Returns the new tokens, and the log-probabilities that they were chosen by."""
         options = self.options
         members = []
-        for model, memory, cache, layers in zip(self.models, self.memories, self.caches, self.layers, strict=True):
-            states = model.caption_generator(last_tokens, memory, *cache.inputs(last_tokens.shape[1]), cache, layers)
-            members.append(model.lm_head(states[-1][:, -1]).float().log_softmax(-1))
+        for model, memory, cache, decoder in zip(self.models, self.memories, self.caches, self.decoders, strict=True):
+            mask, positions = cache.inputs(last_tokens.shape[1])
+            states = model.caption_generator(last_tokens, memory, mask, positions, cache, decoder.layers)
+            members.append(decoder.lm_head(states[-1][:, -1].contiguous()).float().log_softmax(-1))
         log_probs = members[0] if len(members) == 1 else torch.stack(members).mean(0)
         log_probs.index_fill_(1, self.suppressed, -torch.inf)
         too_short = self.steps_done < options.min_new_tokens

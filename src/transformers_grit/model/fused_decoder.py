@@ -7,7 +7,8 @@ A step multiplies so few rows that calls and views take as long as half of its p
 import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -15,22 +16,18 @@ from torch.nn import functional as F
 
 from .fusion import GritParallelFusion, Memory
 from .layers import FEW_ROWS, GritLinear, is_cpu_inference
+from .step_linears import PackedLinear, SplitLinear, packed_linear_for
 
 BRANCHES = 2
 
 
-class SplitLinear:
-    """A linear layer in `parts` blocks that the threads share."""
+class Decoder(NamedTuple):
+    layers: Sequence[Any]
+    lm_head: Callable[[Tensor], Tensor]
 
-    def __init__(self, weight: Tensor, bias: Tensor, parts: int) -> None:
-        self.blocks, self.bias = weight.unflatten(0, (parts, -1)), bias.view(parts, -1, 1)
-        self.parts, (self.outputs, self.width) = parts, weight.shape
 
-    def __call__(self, states: Tensor) -> Tensor:
-        """Contiguous (rows, width) -> (rows, outputs), stored column by column"""
-        rows = states.shape[0]
-        columns = states.as_strided((self.parts, self.width, rows), (0, 1, self.width))
-        return torch.baddbmm(self.bias, self.blocks, columns).as_strided((rows, self.outputs), (1, rows))
+# Packing weights takes longer than it saves in one search, so such a decoder is kept, with its weights' fingerprint.
+_PACKED: WeakKeyDictionary[nn.Module, tuple[Decoder, Tensor]] = WeakKeyDictionary()
 
 
 def _joined(*linears: Any) -> tuple[Tensor, Tensor]:
@@ -38,28 +35,26 @@ def _joined(*linears: Any) -> tuple[Tensor, Tensor]:
 
 
 def _norm(module: nn.LayerNorm) -> Callable[[Tensor], Tensor]:
-    arguments = (module.normalized_shape, module.weight, module.bias, module.eps)
+    arguments = (module.normalized_shape, module.weight.clone(), module.bias.clone(), module.eps)
     return lambda states: torch.layer_norm(states, *arguments)
 
 
 class FusedCaptionLayer:
-    """It copies some weights, so it lasts for one search."""
+    """It holds copies of some weights, and doesn't follow changes to them."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, linear: type[SplitLinear | PackedLinear]) -> None:
         attention, fusion, feed_forward = layer.self_attention, layer.fusion, layer.feed_forward
         width = attention.q_proj.in_features
-        parts = math.gcd(2 * torch.get_num_threads(), width, feed_forward.fc1.out_features)
         self.layer_idx, self.heads = layer.layer_idx, (attention.num_heads, width // attention.num_heads)
         branches = list(fusion.attentions.values())
-        self.qkv_proj = SplitLinear(*_joined(attention.q_proj, attention.k_proj, attention.v_proj), parts)
+        self.qkv_proj = linear(*_joined(attention.q_proj, attention.k_proj, attention.v_proj))
         # The gate reads the states and a branch. Its first half gives the same for both branches.
         gate_of_states = SimpleNamespace(weight=fusion.gate.weight[:, :width], bias=fusion.gate.bias)
-        self.visual_q_proj = SplitLinear(*_joined(*(branch.q_proj for branch in branches), gate_of_states), parts)
-        self.visual_o_proj = SplitLinear(*_joined(*(branch.o_proj for branch in branches)), BRANCHES)
-        self.gate = SplitLinear(fusion.gate.weight[:, width:], fusion.gate.bias.new_zeros(width), parts)
+        self.visual_q_proj = linear(*_joined(*(branch.q_proj for branch in branches), gate_of_states))
+        self.visual_o_proj = linear(*_joined(*(branch.o_proj for branch in branches)))
+        self.gate = linear(fusion.gate.weight[:, width:], fusion.gate.bias.new_zeros(width))
         self.o_proj, self.fc1, self.fc2 = (
-            SplitLinear(linear.weight, linear.bias, parts)
-            for linear in (attention.o_proj, feed_forward.fc1, feed_forward.fc2)
+            linear(part.weight, part.bias) for part in (attention.o_proj, feed_forward.fc1, feed_forward.fc2)
         )
         self.attention_norm, self.feed_forward_norm = _norm(layer.self_attention_norm), _norm(feed_forward.norm)
         self.branch_norms = [_norm(norm) for norm in fusion.norms.values()]
@@ -81,8 +76,7 @@ class FusedCaptionLayer:
             F.scaled_dot_product_attention(branch, *memory).transpose(1, 2)
             for branch, memory in zip(by_branch[:BRANCHES], memories.values(), strict=True)
         ]
-        columns = torch.cat(read).reshape(BRANCHES, -1, width).mT
-        sums = states + torch.baddbmm(self.visual_o_proj.bias, self.visual_o_proj.blocks, columns).mT
+        sums = states + self.visual_o_proj.side_by_side(torch.cat(read).reshape(BRANCHES, -1, width))
         branches = torch.stack([norm(part) for norm, part in zip(self.branch_norms, sums.unbind(), strict=True)])
         gates = projected[:, -width:] + self.gate(branches.view(-1, width)).view_as(branches)
         states = (branches * gates.sigmoid_()).sum(0).div_(math.sqrt(2))
@@ -91,20 +85,47 @@ class FusedCaptionLayer:
         return states.view(rows, length, width)
 
 
-def search_layers(generator: Any, rows: int) -> Sequence[Any]:
-    """The layers for a search of so many rows: fused, unless that would be slower or would skip something."""
-    modules = list(generator.modules())
-    fuses = (
-        rows <= FEW_ROWS
-        and is_cpu_inference(generator.embed_tokens.weight)
-        and all(type(layer.fusion) is GritParallelFusion for layer in generator.layers)
-        # Adapters replace linear layers or wrap them, and hooks and dropout need the modules to be called.
-        and all(type(module) is GritLinear for module in modules if hasattr(module, "in_features"))
-        and not any(module.training or _is_hooked(module) for module in modules)
-    )
-    return [FusedCaptionLayer(layer) for layer in generator.layers] if fuses else generator.layers
-
-
 def _is_hooked(module: nn.Module) -> bool:
+    """Whether anything would be skipped by using the module's weights and not calling it."""
     state = vars(module)
     return any(state.get(name) for name in ("_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl", "forward"))
+
+
+def _fuses(model: Any, rows: int) -> bool:
+    modules = [*model.caption_generator.modules(), *model.lm_head.modules()]
+    linears = [module for module in modules if hasattr(module, "in_features")]
+    return (
+        rows <= FEW_ROWS
+        and is_cpu_inference(model.caption_generator.embed_tokens.weight)
+        and all(type(layer.fusion) is GritParallelFusion for layer in model.caption_generator.layers)
+        # Adapters replace linear layers or wrap them, and hooks and dropout need the modules to be called.
+        and all(type(linear) is GritLinear and type(linear.weight) is nn.Parameter for linear in linears)
+        and not any(module.training or _is_hooked(module) for module in modules)
+    )
+
+
+def _fingerprint(parameters: Sequence[Tensor]) -> Tensor:
+    """Each row's sum. A version counter would miss changes through `.data`, as when an adapter is merged."""
+    return torch.cat([part.sum(1) if part.ndim == 2 else part for part in parameters])
+
+
+def _packed_decoder(layers: nn.ModuleList, head: nn.Linear) -> Decoder | None:
+    kept, packed_from = _PACKED.pop(layers, (None, None))
+    if packed_linear_for([head.weight[-1]]) is None:  # one row tells at no cost
+        return None
+    parameters = [*layers.parameters(), *head.parameters()]
+    fingerprint = _fingerprint(parameters)
+    if kept is None or packed_from is None or not torch.equal(fingerprint, packed_from):
+        if (linear := packed_linear_for([part for part in parameters if part.ndim == 2])) is None:
+            return None
+        kept = Decoder([FusedCaptionLayer(layer, linear) for layer in layers], linear(head.weight, head.bias))
+    _PACKED[layers] = kept, fingerprint
+    return kept
+
+
+def search_decoder(model: Any, rows: int) -> Decoder:
+    """The layers for a search of so many rows: fused, unless that would be slower or would skip something."""
+    layers, head = model.caption_generator.layers, model.lm_head
+    if not _fuses(model, rows):
+        return Decoder(layers, head)
+    return _packed_decoder(layers, head) or Decoder([FusedCaptionLayer(layer, SplitLinear) for layer in layers], head)

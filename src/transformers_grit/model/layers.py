@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .cpu_products import onednn_linear, uses_onednn
+
 FEW_ROWS = 128
 
 
@@ -35,16 +37,22 @@ def is_cpu_inference(states: Tensor) -> bool:
 
 
 class GritLinear(nn.Linear):
-    """A linear layer that stays fast on the CPU for the few rows of a decoding step.
+    """A linear layer that takes the fastest way for inference on the CPU.
 
-    There the time goes into reading the weights, which the BLAS does on one thread. As a batch of smaller products,
-    each thread reads its own part. Every view counts too, at hundreds of calls a caption.
+    That is oneDNN, or else the BLAS. For the few rows of a decoding step the time goes into reading the weights, which
+    the BLAS does on one thread. As a batch of smaller products, each thread reads its own part.
     """
 
     def forward(self, hidden_states: Tensor) -> Tensor:
         weight, bias, width = self.weight, self.bias, self.in_features
         rows = hidden_states.numel() // width
-        if not is_cpu_inference(hidden_states) or not 0 < rows <= FEW_ROWS or hidden_states.shape[-1] != width:
+        # A quantizing or sharding library's own kind of tensor may implement `F.linear` alone.
+        is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32 and weight.is_cpu
+        if not (is_cpu_inference(hidden_states) and is_plain and rows and hidden_states.shape[-1] == width):
+            return F.linear(hidden_states, weight, bias)
+        if uses_onednn():
+            return onednn_linear(hidden_states, weight.contiguous(), bias)
+        if rows > FEW_ROWS:
             return F.linear(hidden_states, weight, bias)
         outputs, parts = len(weight), max(torch.get_num_threads(), 2)
         hidden_states = hidden_states.contiguous()

@@ -2,7 +2,6 @@
 
 The products run on oneDNN through `torch.ops.onednn`, the operators that torchao and the compiler use on x86. Those of
 `torch.ao.quantization` are deprecated and no faster, and torchao itself is fast only after compiling.
-A product is run as a 1x1 convolution, for which oneDNN has faster kernels on AVX2.
 """
 
 import copy
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from .cpu_products import INT8_AS_CONVOLUTION
 from .layers import GritLinear
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -25,9 +25,10 @@ SMALLEST_RANGE = 1e-12
 # Added to a small number, this leaves it rounded in a float's lowest byte, which is far faster to take than a cast.
 ROUNDER = 3 * 2**22
 REGION_LINEARS = re.compile(r".*region_network\.layers\..*\.(o_proj|fc\d|self_attention\.[qkv]_proj)")
+DECODER_WEIGHTS = re.compile(r"(.*\.)?(caption_generator\.layers|lm_head)\..*")
 UNSCALED = (1.0, 0)  # a scale and a zero point
 POINTWISE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
-NO_ACTIVATION = ("none", (), "")
+AS_FLOATS = (*UNSCALED, torch.float32, "none", (), "")  # the output, with no activation
 
 
 class GritInt8Linear(nn.Module):
@@ -56,8 +57,11 @@ class GritInt8Linear(nn.Module):
         return self.integers * self.scales[:, None]
 
     def _pack(self) -> None:
-        kernels = self.integers[:, :, None, None]
-        self.packed = torch.ops.onednn.qconv_prepack(kernels, self.scales, *UNSCALED, *POINTWISE, None)
+        if INT8_AS_CONVOLUTION:
+            kernels = self.integers[:, :, None, None]
+            self.packed = torch.ops.onednn.qconv_prepack(kernels, self.scales, *UNSCALED, *POINTWISE, None)
+        else:
+            self.packed = torch.ops.onednn.qlinear_prepack(self.integers, None)
         self.zeros = torch.zeros(self.out_features, dtype=torch.long)
         self.weight_sums = self.integers.sum(1) * self.scales
 
@@ -89,12 +93,13 @@ class GritInt8Linear(nn.Module):
 
     def _product(self, shifted: Tensor, step: float, bias: Tensor) -> Tensor:
         """Inputs are stored from a zero point up. Taking that off in `bias` is faster than oneDNN's own way."""
-        pixels = shifted.view(torch.int32).to(torch.uint8).view(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
-        weights = (self.packed, self.scales, self.zeros, bias)
-        output = torch.ops.onednn.qconv_pointwise(
-            pixels, step, 0, *weights, *POINTWISE, *UNSCALED, torch.float32, *NO_ACTIVATION
-        )
-        return output.permute(0, 2, 3, 1).reshape(len(shifted), -1)
+        tokens = shifted.view(torch.int32).to(torch.uint8)
+        operands = (step, 0, self.packed, self.scales, self.zeros, bias)
+        if not INT8_AS_CONVOLUTION:
+            return torch.ops.onednn.qlinear_pointwise(tokens, *operands, *AS_FLOATS)
+        pixels = tokens.view(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        output = torch.ops.onednn.qconv_pointwise(pixels, *operands, *POINTWISE, *AS_FLOATS)
+        return output.permute(0, 2, 3, 1).reshape(len(tokens), -1)
 
 
 def _store_weight(module: GritInt8Linear, state: dict[str, Tensor], prefix: str, _: Any) -> None:
@@ -105,15 +110,15 @@ def _store_weight(module: GritInt8Linear, state: dict[str, Tensor], prefix: str,
 def quantize(model: Model) -> Model:
     """A copy of a captioner or detector for inference on the CPU, whose extractor's linear layers run in int8.
 
-    That is most of the work. The layers that place boxes and samples need their precision, and the rest of the model
-    multiplies so few rows that int8 would hardly make it faster.
+    That is most of the work. The layers that place boxes and samples need their precision. The caption generator's
+    weights are rounded to fp16, which a search reads twice as fast; int8 inputs would make it depend on the batch.
     """
     if any(parameter.device.type != "cpu" or parameter.dtype != torch.float32 for parameter in model.parameters()):
         raise ValueError("quantize takes a float32 model on the CPU. On a GPU, use bfloat16 or float16.")
     if not torch.backends.mkldnn.is_available():
         raise ValueError("int8 needs a build of PyTorch with oneDNN, which this one lacks.")
     modules: list[Any] = list(model.get_submodule("extractor.backbone").modules())
-    if not any(type(module) in (nn.Linear, GritInt8Linear) for module in modules):
+    if not any(type(module) in (nn.Linear, GritLinear, GritInt8Linear) for module in modules):
         raise ValueError("This backbone has no linear layers, and only those run in int8.")
     modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
     # `deepcopy` takes what its memo holds for an object in place of a copy.
@@ -121,6 +126,9 @@ def quantize(model: Model) -> Model:
         id(module): GritInt8Linear(module) for module in modules if type(module) in (nn.Linear, GritLinear)
     }
     quantized: Any = copy.deepcopy(model, replacements)
+    for name, weight in quantized.named_parameters():
+        if DECODER_WEIGHTS.fullmatch(name) and weight.ndim == 2:
+            weight.detach().copy_(weight.half())
     # Images would share scales, and rounding would magnify the last-bit differences that a batch can make.
     quantized.extractor.cpu_pixels_at_once = 0
     return quantized.eval().requires_grad_(False)

@@ -1,0 +1,68 @@
+"""Linear layers for the few rows of a decoding step on the CPU, where the time goes into reading the weights.
+
+Each takes contiguous (rows, width) and gives (rows, outputs) in any layout.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .cpu_products import onednn_linear, onednn_packed, uses_onednn
+
+
+class SplitLinear:
+    """In blocks that the threads share, as the BLAS would read all the weights on one."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self.weight, self.bias, (self.outputs, self.width) = weight, bias, weight.shape
+        self.parts = math.gcd(2 * torch.get_num_threads(), self.outputs)
+        self.blocks, self.biases = weight.unflatten(0, (self.parts, -1)), bias.view(self.parts, -1, 1)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        rows = states.shape[0]
+        columns = states.as_strided((self.parts, self.width, rows), (0, 1, self.width))
+        return torch.baddbmm(self.biases, self.blocks, columns).as_strided((rows, self.outputs), (1, rows))
+
+    def side_by_side(self, states: Tensor) -> Tensor:
+        """For joined layers that each have their own input: (layers, rows, width) -> (layers, rows, their outputs)"""
+        count = states.shape[0]
+        return torch.baddbmm(self.bias.view(count, -1, 1), self.weight.view(count, -1, self.width), states.mT).mT
+
+
+class PackedLinear:
+    """oneDNN reads weights twice as fast once they are in its own layout."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.packed, self.bias = onednn_packed(weight), None if bias is None else bias.clone()
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return onednn_linear(states, self.packed, self.bias)
+
+    def side_by_side(self, states: Tensor) -> Tensor:
+        count, rows, _ = states.shape
+        return self(states).view(count, rows, count, -1).diagonal(0, 0, 2).permute(2, 0, 1)
+
+
+class HalfLinear(PackedLinear):
+    """FBGEMM stores the weights in fp16 and computes in fp32, so it reads half as much."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.packed = torch.ops.quantized.linear_prepack_fp16(weight.contiguous(), bias)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return torch.ops.quantized.linear_dynamic_fp16(states, self.packed)
+
+    @staticmethod
+    def is_available() -> bool:
+        # These operators may leave PyTorch with `torch.ao.quantization`. Only speed would be lost.
+        has_operator = hasattr(torch.ops.quantized, "linear_dynamic_fp16")
+        return has_operator and torch.backends.quantized.engine in ("x86", "fbgemm")
+
+
+def packed_linear_for(weights: Sequence[Tensor]) -> type[PackedLinear] | None:
+    """The fastest that holds these weights exactly. fp16 does after `quantize`, or in a model that was stored so."""
+    if HalfLinear.is_available() and all(torch.equal(weight.half().float(), weight) for weight in weights):
+        return HalfLinear
+    return PackedLinear if uses_onednn() else None
