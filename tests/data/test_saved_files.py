@@ -38,6 +38,8 @@ FORMS = {
     "line-break.csv": CLEAN.replace(", près", ",\nprès"),
     "wide.csv": 'image,caption 1,caption 2\na.jpg,"Un café, près de l’église",007\nb.jpg,NA,\n',
     "same-names.csv": 'image,caption,caption\na.jpg,"Un café, près de l’église",007\nb.jpg,NA,\n',
+    "second-numbered.csv": 'image,caption,caption.1\na.jpg,"Un café, près de l’église",007\nb.jpg,NA,\n',
+    "second-text.csv": 'image,text,text_2\na.jpg,"Un café, près de l’église",007\nb.jpg,NA,\n',
     "pandas.csv": ",image,captions\n0,a.jpg,\"['Un café, près de l’église', '007']\"\n1,b.jpg,['NA']\n",
     "numpy.csv": "image,captions\na.jpg,\"['Un café, près de l’église'\n '007']\"\nb.jpg,['NA']\n",
     "lines.jsonl": (LINES + "\n\n").encode("utf-8-sig"),
@@ -72,6 +74,34 @@ def test_code_page_is_detected_and_shown(write, caplog, encoding, caption):
     assert load_split(file, "train")["captions"][1] == [caption]
     assert "line 15002" in caplog.text
     assert caption in caplog.text
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_long_file_in_a_code_page_of_two_byte_characters(write, shift):
+    caption = "茶色の犬が芝生の上を走っている" * 5
+    rows = f"a.jpg,{caption}\n" * 3000
+    file = write("c.csv", f"image,caption{' ' * shift}\n{rows}".encode("cp932"))
+    assert set(load_split(file, "train")["captions"][0]) == {caption}
+
+
+@pytest.mark.parametrize(
+    ("cell", "captions"),
+    [
+        ("A sign says 1,000 miles, or more", ["A sign says 1,000 miles, or more"]),
+        ("\"['A dog', nan]\"", ["A dog"]),
+        ('''"['Signs read ""Stop"" ""Go""']"''', ['Signs read "Stop" "Go"']),
+        ("[a dog's ball]", ["[a dog's ball]"]),
+    ],
+)
+def test_a_caption_stays_as_written(write, cell, captions):
+    [row] = load_split(write("c.csv", f"image,caption\na.jpg,{cell}\n"), "train")
+    assert row["captions"] == captions
+
+
+@pytest.mark.parametrize(("name", "options"), [("description", {}), ("legende", {"caption_column": "legende"})])
+def test_images_with_their_own_captions_are_not_taken_for_coco(write, name, options):
+    file = write("c.json", {"images": [{"id": 1, "file_name": "a.jpg", name: "a dog"}]})
+    assert load_split(file, "train", **options)["captions"] == [["a dog"]]
 
 
 def test_encoding_can_be_named(write):

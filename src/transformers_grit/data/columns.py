@@ -31,7 +31,8 @@ _OTHER_ROLES = (*_IMAGE_NAMES, "id", "split", "emotion", "emotions", "domain", "
 _WORDS = re.compile(r"[^\W\d_]\W*\s[^\W\d_]|[^\x00-\x7f]")  # some scripts have no spaces
 _WORD = re.compile(r"^\s*[^\W\d_]+\W*$")
 _NUMBERED_CAPTION = re.compile(r"(caption|sentence|reference|text|description)\d+")
-_PRINTED_LIST = re.compile(r"""\[\s*(['"].*['"])?\s*]""", re.DOTALL)
+_PRINTED_LIST = re.compile(r"""\[(\s*|.*['"].*)]""", re.DOTALL)
+_PRINTED_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|nan|None|-?\d+(?:\.\d+)?""", re.DOTALL)
 
 
 class NotCaptionsError(ValueError):
@@ -70,7 +71,7 @@ def is_header(cells: Iterable[str], source: CaptionSource) -> bool:
     """Whether the cells name both a column of photos and one of captions."""
     names = [fold(cell) for cell in cells]
     image_names = [fold(source.image_column)] if source.image_column else _IMAGE_NAMES
-    has_captions = fold(source.caption_column) in names if source.caption_column else _named_captions(names)
+    has_captions = fold(source.caption_column) in names if source.caption_column else named_captions(names)
     return bool(has_captions) and any(name in image_names for name in names)
 
 
@@ -99,8 +100,8 @@ def detect_columns(sample: Sequence[Row], source: CaptionSource, place: str) -> 
 
     image = only(given("image_column") or _image_candidates(values), "image_column", "photos")
     others = [name for name in values if name != image]
-    captions = given("caption_column") or _named_captions(others)
-    if not captions or not all(map(_NUMBERED_CAPTION.fullmatch, captions)):
+    captions = given("caption_column") or named_captions(others)
+    if not any(map(_NUMBERED_CAPTION.fullmatch, captions)):
         candidates = captions or _prose_columns({name: values[name] for name in others})
         is_guess = not captions
         captions = [only(candidates, "caption_column", "captions")]
@@ -155,12 +156,13 @@ def _image_candidates(values: dict[str, list[Any]]) -> list[str]:
     return named[:1] or [name for name in values if any(map(is_photo_name, values[name]))]
 
 
-def _named_captions(names: Sequence[str]) -> list[str]:
-    return (
-        [name for name in _CAPTION_NAMES if name in names][:1]
-        or [name for name in names if _NUMBERED_CAPTION.fullmatch(name)]
-        or [name for name in _WEAK_CAPTION_NAMES if name in names]
-    )
+def named_captions(names: Sequence[str]) -> list[str]:
+    """A numbered column brings its siblings, also the one without a number."""
+    plain = [name for name in _CAPTION_NAMES if name in names][:1]
+    stems = {*plain} or {found[1] for name in names if (found := _NUMBERED_CAPTION.fullmatch(name))}
+    return [
+        name for name in names if (found[1] if (found := _NUMBERED_CAPTION.fullmatch(name)) else name) in stems
+    ] or [name for name in _WEAK_CAPTION_NAMES if name in names]
 
 
 def as_text(value: Any) -> str:
@@ -192,12 +194,11 @@ def as_texts(value: Any) -> list[str]:
     return [as_text(value)]
 
 
-def _parse_printed_list(text: str) -> list[str] | str:
-    # NumPy prints no commas, and Python would join the neighbouring strings into one.
-    with_commas = re.sub(r"""(?<=[^\\]['"])\s+(?=['"])""", ", ", text)
-    for candidate in (with_commas, text):
-        try:
-            return list(ast.literal_eval(candidate))
-        except (SyntaxError, ValueError, TypeError):
-            continue
-    return text
+def _parse_printed_list(text: str) -> list[str | None] | str:
+    # Item by item, as NumPy prints no commas and Python would join the neighbouring strings into one.
+    if _PRINTED_ITEM.sub("", text[1:-1]).replace(",", "").strip():
+        return text
+    try:
+        return [None if item == "nan" else ast.literal_eval(item) for item in _PRINTED_ITEM.findall(text)]
+    except (SyntaxError, ValueError):
+        return text

@@ -33,27 +33,38 @@ def delimited_rows(file: TextFile, source: CaptionSource) -> Iterator[tuple[str,
     shape = _find_shape(file, source)
     names, width = shape.names, len(shape.names)
     quoted = shape.delimiter in ",;" or _has_regular_quotes(file, shape)
-    sample = [dict(zip(names, cells, strict=False)) for _, cells in islice(_cells(file, shape, quoted), 100)]
+    sample = [dict(zip(names, cells, strict=False)) for _, cells, _ in islice(_cells(file, shape, quoted), 100)]
     if not sample:
         raise NotCaptionsError(f"{file.path} has a header but no rows.")
     columns = detect_columns([dict.fromkeys(names), *sample], source, str(file.path))
     ends_in_caption = columns.captions == (fold(names[-1]),)
 
-    for line, cells in _cells(file, shape, quoted):
+    for line, cells, written in _cells(file, shape, quoted):
         if len(cells) > width and any(cell.strip() for cell in cells[width:]):
             if not ends_in_caption:
                 raise ValueError(
                     f"{file.path}, line {line}: {len(cells)} cells under {width} columns: {cells}. "
                     f"Put double quotes around a caption that contains {shape.delimiter!r}."
                 )
-            cells[width - 1] = f"{shape.delimiter} ".join(cells[width - 1 :]).rstrip(f"{shape.delimiter} ")
+            cells[width - 1] = _rejoined(cells[width - 1 :], shape.delimiter, written)
         yield f"line {line}", dict(zip(names, cells + [""] * (width - len(cells)), strict=False))
 
 
-def _cells(file: TextFile, shape: _Shape, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _rejoined(cells: list[str], delimiter: str, written: str) -> str:
+    """The reader drops spaces after a delimiter, so only the line as written tells "1,000" from "1, 000"."""
+    parts = written.rstrip("\n").split(delimiter)[-len(cells) :]
+    is_unquoted = [part.lstrip(" ") for part in parts] == cells
+    return (delimiter.join(parts) if is_unquoted else f"{delimiter} ".join(cells)).rstrip(f"{delimiter} ")
+
+
+def _cells(file: TextFile, shape: _Shape, quoted: bool) -> Iterator[tuple[int, list[str], str]]:
+    """Each row's line number, its cells, and its last line as written."""
     with file.open() as text:
+        written = ""
         # Spaces after a closing quote are an error to the strict reader.
-        lines = (line.lstrip("\ufeff").rstrip(" \n") + "\n" for line in islice(text, shape.lines_above, None))
+        lines = (
+            written := line.lstrip("\ufeff").rstrip(" \n") + "\n" for line in islice(text, shape.lines_above, None)
+        )
         reader = csv.reader(
             lines,
             delimiter=shape.delimiter,
@@ -68,7 +79,7 @@ def _cells(file: TextFile, shape: _Shape, quoted: bool) -> Iterator[tuple[int, l
                 if next_line > line + 1 and any(map(_SWALLOWED_ROW.search, cells)):
                     raise csv.Error("it runs on into the next rows")
                 if "".join(cells).strip() and [cell.strip() for cell in cells] != shape.names:
-                    yield line, cells
+                    yield line, cells, written
                 line = next_line
         except csv.Error as error:
             raise _QuoteError(

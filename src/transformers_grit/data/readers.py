@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .columns import Columns, NotCaptionsError, Row, as_text, as_texts, detect_columns, fold, fold_keys
+from .columns import Columns, NotCaptionsError, Row, as_text, as_texts, detect_columns, fold, fold_keys, named_captions
 from .delimited import delimited_rows
 from .photos import PhotoFinder, clean_name, is_hidden, is_photo_name, photo_beside
 from .records import Record, as_id, row_to_record
@@ -98,7 +98,10 @@ def _identify_coco(file: TextFile, source: CaptionSource) -> Annotations | None:
                 return None
         if lists.keys() >= {"images", "annotations"}:
             break
-    if not first_image:
+    own_captions = (
+        fold(source.caption_column) in first_image if source.caption_column else named_captions([*first_image])
+    )
+    if not first_image or (own_captions and "annotations" not in lists):
         return None
     if not first_image.keys() & set(_coco_name_fields(source)):
         raise NotCaptionsError(

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 _WINDOWS_CODE_PAGES = [*(f"cp{page}" for page in range(1250, 1259)), "cp874", "cp932", "gbk", "cp949", "cp950"]
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_PHRASE_END = re.compile('["\n]')
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx, .xls
 _CHUNK = 1 << 18
 
@@ -107,13 +108,14 @@ def _detect_encoding(path: Path) -> str:
         while chunk := text.read(_CHUNK):
             if not chunk.isascii() and (found := _NOT_UTF8.search(chunk)):
                 line = lines_before + chunk.count("\n", 0, found.start()) + 1
+                chunk += _PHRASE_END.split(text.read(_CHUNK), maxsplit=1)[0]  # it may end within a character
                 return _guess_code_page(chunk, f"{path}, line {line},")
             lines_before += chunk.count("\n")
     return "utf-8"
 
 
 def _guess_code_page(chunk: str, place: str) -> str:
-    phrases = [phrase for phrase in re.split('["\n]', chunk) if not phrase.isascii()]
+    phrases = [phrase for phrase in _PHRASE_END.split(chunk) if not phrase.isascii()]
     foreign = [phrase.encode(errors="surrogateescape") for phrase in phrases if _NOT_UTF8.search(phrase)]
     matches = charset_normalizer.from_bytes(b"\n".join(foreign), cp_isolation=_WINDOWS_CODE_PAGES)
     best = matches.best()

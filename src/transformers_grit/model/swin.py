@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .layers import GritLinear, is_cpu_inference, starting_at
+from .layers import is_cpu_inference, starting_at
 from .swin_windows import WindowLayout, attend, attend_in_tiles, window_layout
 
 MLP_RATIO = 4
@@ -22,8 +22,8 @@ class GritSwinAttention(nn.Module):
     def __init__(self, width: int, num_heads: int, window: int) -> None:
         super().__init__()
         self.num_heads = num_heads
-        self.qkv_proj = starting_at(GritLinear(width, 3 * width), SWIN_STD)
-        self.o_proj = starting_at(GritLinear(width, width), SWIN_STD)
+        self.qkv_proj = starting_at(nn.Linear(width, 3 * width), SWIN_STD)
+        self.o_proj = starting_at(nn.Linear(width, width), SWIN_STD)
         self.relative_position_bias = nn.Parameter(torch.empty((2 * window - 1) ** 2, num_heads))
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
@@ -42,8 +42,8 @@ class GritSwinBlock(GradientCheckpointingLayer):
         self.attention_norm = nn.LayerNorm(width)
         self.attention = GritSwinAttention(width, num_heads, window)
         self.mlp_norm = nn.LayerNorm(width)
-        self.fc1 = starting_at(GritLinear(width, MLP_RATIO * width), SWIN_STD)
-        self.fc2 = starting_at(GritLinear(MLP_RATIO * width, width), SWIN_STD)
+        self.fc1 = starting_at(nn.Linear(width, MLP_RATIO * width), SWIN_STD)
+        self.fc2 = starting_at(nn.Linear(MLP_RATIO * width, width), SWIN_STD)
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
         hidden_states = hidden_states + self._drop(self.attention(self.attention_norm(hidden_states), layout))
@@ -67,7 +67,7 @@ class GritSwinMerge(nn.Module):
     def __init__(self, width: int, out_width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(4 * width)
-        self.reduction = starting_at(GritLinear(4 * width, out_width, bias=False), SWIN_STD)
+        self.reduction = starting_at(nn.Linear(4 * width, out_width, bias=False), SWIN_STD)
 
     def forward(self, feature_map: Tensor) -> Tensor:
         """(batch, height, width, channels) -> half the height and width, rounded up"""
