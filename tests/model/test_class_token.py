@@ -12,7 +12,7 @@ SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "p
 IDS = torch.tensor([[2, 5, 6, 3]])
 
 
-@pytest.fixture(params=["dinov2", "vit"])
+@pytest.fixture(params=["dinov2", "dinov3_vit", "vit"])
 def backbone_config(request):
     return AutoConfig.for_model(request.param, intermediate_size=16, **SHAPE)
 
@@ -21,9 +21,11 @@ def backbone_config(request):
 def test_the_first_cell_is_the_librarys_own_token(make_model, backbone_config):
     model, pixels = make_model(backbone_config=backbone_config, backbone_class_token=True), torch.randn(2, 3, 64, 64)
     vit, outputs = model.extractor.backbone.model, []
-    vit.get_submodule("layernorm").register_forward_hook(lambda _, __, output: outputs.append(output))
+    final_norm = vit.norm if backbone_config.model_type == "dinov3_vit" else vit.layernorm
+    final_norm.register_forward_hook(lambda _, __, output: outputs.append(output))
     with_token = model.extractor(pixels)
-    torch.testing.assert_close(with_token.grid[:, 0], outputs[0][:, 0])
+    *_, all_tokens = (output for output in outputs if output.ndim == 3)
+    torch.testing.assert_close(with_token.grid[:, 0], all_tokens[:, 0])
     model.config.backbone_class_token = False
     torch.testing.assert_close(with_token._replace(grid=with_token.grid[:, 1:]), model.extractor(pixels))
 

@@ -103,6 +103,42 @@ def test_window_attention_in_tiles_takes_scores_of_any_size(offset, shift):
     torch.testing.assert_close(swin_windows.attend_in_tiles(qkv, bias, layout), expected, atol=1e-4, rtol=0)
 
 
+def test_a_packed_decoder_notices_weights_that_change_places(make_model, inputs):
+    model = make_model().bfloat16().float()
+    options = {"min_new_tokens": 4, "max_new_tokens": 4, "return_dict_in_generate": True}
+    model.generate(**inputs, **options)
+    model.lm_head.weight.data = model.lm_head.weight.data.flip(1)
+    torch.testing.assert_close(
+        *(dict(either.generate(**inputs, **options)) for either in (model, copy.deepcopy(model)))
+    )
+
+
+@torch.no_grad()
+def test_a_resized_vocabulary_is_still_fused(make_model):
+    model = make_model()
+    model.resize_token_embeddings(40, mean_resizing=False)
+    assert isinstance(fused_decoder.search_decoder(model, 5).layers[0], fused_decoder.FusedCaptionLayer)
+
+
+@pytest.mark.usefixtures("either_cpu")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@torch.no_grad()
+def test_tracing_and_forward_derivatives_take_no_shortcut():
+    layer, states, change = GritLinear(16, 8), torch.randn(3, 16), torch.randn(3, 16)
+    torch.testing.assert_close(torch.jit.trace(layer, states)(change), layer(change))
+    torch.testing.assert_close(torch.func.jvp(layer, (states,), (change,))[1], change @ layer.weight.T)
+
+
+@pytest.mark.usefixtures("either_cpu")
+def test_swin_has_plain_linear_layers_and_calls_a_hooked_one(make_model, inputs):
+    model, calls = make_model(), []
+    linear = model.extractor.backbone.stages[0].blocks[0].fc2
+    assert type(linear) is torch.nn.Linear
+    linear.register_forward_hook(lambda *_: calls.append(1))
+    model.generate(inputs.pixel_values[:1], max_new_tokens=1)
+    assert calls
+
+
 def test_a_search_calls_a_hooked_layer(make_model, inputs):
     model, calls = make_model(), []
     model.caption_generator.layers[1].feed_forward.fc1.register_forward_hook(lambda *_: calls.append(1))

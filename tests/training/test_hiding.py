@@ -18,12 +18,14 @@ def numbered():
 
 
 @pytest.mark.parametrize("class_token", [False, True])
-def test_features_are_left_out_but_padding_goes_first(numbered, class_token):
+def test_each_image_loses_its_share_of_the_real_features(numbered, class_token):
     config = GritConfig(backbone_config=VIT, backbone_class_token=class_token)
     draws = [Hiding(features=0.5).of_features(numbered, config) for _ in range(20)]
     for grid, mask, regions in draws:
         assert len(grid[0, :, 0].unique()) == grid.shape[1] == 5
-        assert sorted(grid[1, mask[1], 0].tolist()) == [1, 2, 3]
+        assert mask[0].all()
+        assert mask[1].sum() == 2
+        assert set(grid[1, mask[1], 0].tolist()) < {1, 2, 3}
         assert len(regions[0, :, 0].unique()) == regions.shape[1] == 4
     assert all(grid[0, 0, 0] == 1 for grid, _, _ in draws) == class_token
     assert len(torch.cat([regions for _, _, regions in draws]).unique()) == 8

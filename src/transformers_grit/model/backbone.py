@@ -106,7 +106,7 @@ class GritLibraryBackbone(nn.Module):
             return [self._patch_map(tokens, pixel_values)], tokens[:, 0] if class_token else None
         if class_token:
             output = self.model(pixel_values, output_hidden_states=True)
-            final_norm = getattr(self.model, "layernorm", nn.Identity())
+            final_norm = getattr(self.model, "layernorm", None) or getattr(self.model, "norm", nn.Identity())
             return list(output.feature_maps), final_norm(output.hidden_states[-1][:, 0])
         maps = list(self.model(pixel_values).feature_maps)
         return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps, None

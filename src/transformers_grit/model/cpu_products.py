@@ -21,7 +21,9 @@ def uses_onednn() -> bool:
 
 def onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear` without gradients. `weight` is contiguous, or comes from `onednn_packed`."""
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(
+        states, weight, None if bias is None else bias.contiguous(), "none", [], ""
+    )
 
 
 def onednn_packed(weight: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .fusion import GritParallelFusion, Memory
-from .layers import FEW_ROWS, GritLinear, is_cpu_inference
+from .layers import FEW_ROWS, GritLinear, is_cpu_inference, is_hooked
 from .step_linears import PackedLinear, SplitLinear, packed_linear_for
 
 BRANCHES = 2
@@ -85,12 +85,6 @@ class FusedCaptionLayer:
         return states.view(rows, length, width)
 
 
-def _is_hooked(module: nn.Module) -> bool:
-    """Whether anything would be skipped by using the module's weights and not calling it."""
-    state = vars(module)
-    return any(state.get(name) for name in ("_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl", "forward"))
-
-
 def _fuses(model: Any, rows: int) -> bool:
     modules = [*model.caption_generator.modules(), *model.lm_head.modules()]
     linears = [module for module in modules if hasattr(module, "in_features")]
@@ -99,14 +93,17 @@ def _fuses(model: Any, rows: int) -> bool:
         and is_cpu_inference(model.caption_generator.embed_tokens.weight)
         and all(type(layer.fusion) is GritParallelFusion for layer in model.caption_generator.layers)
         # Adapters replace linear layers or wrap them, and hooks and dropout need the modules to be called.
-        and all(type(linear) is GritLinear and type(linear.weight) is nn.Parameter for linear in linears)
-        and not any(module.training or _is_hooked(module) for module in modules)
+        and all(type(part) in (GritLinear, nn.Linear) and type(part.weight) is nn.Parameter for part in linears)
+        and not any(map(is_hooked, modules))
+        and not any(module.training for module in model.caption_generator.modules())
     )
 
 
 def _fingerprint(parameters: Sequence[Tensor]) -> Tensor:
-    """Each row's sum. A version counter would miss changes through `.data`, as when an adapter is merged."""
-    return torch.cat([part.sum(1) if part.ndim == 2 else part for part in parameters])
+    """Each row's weighted sum. A version counter would miss changes through `.data`, such as a merged adapter."""
+    return torch.cat(
+        [part @ torch.arange(1, part.shape[1] + 1).sqrt().to(part) if part.ndim == 2 else part for part in parameters]
+    )
 
 
 def _packed_decoder(layers: nn.ModuleList, head: nn.Linear) -> Decoder | None:

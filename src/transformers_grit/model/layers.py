@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 
 from .cpu_products import onednn_linear, uses_onednn
@@ -33,7 +34,29 @@ def is_cpu_inference(states: Tensor) -> bool:
         states.is_cpu
         and states.dtype == torch.float32
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+        # Some of their operators can't be traced, and would drop forward-mode derivatives without a word.
+        and not (torch.jit.is_tracing() or forward_ad._current_level >= 0)
     )
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether anything would be skipped by using the module's weights and not calling it."""
+    state = vars(module)
+    return any(state.get(name) for name in ("_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl", "forward"))
+
+
+def _takes_shortcut(linear: nn.Linear, states: Tensor) -> bool:
+    weight = linear.weight
+    # A quantizing or sharding library's own kind of tensor may implement `F.linear` alone.
+    is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32 and weight.is_cpu
+    return is_cpu_inference(states) and is_plain and states.numel() > 0 and states.shape[-1] == linear.in_features
+
+
+def run_linear(linear: nn.Module, states: Tensor) -> Tensor:
+    """`linear(states)`, on oneDNN where that is faster. The layer stays an `nn.Linear`, which quantizers look for."""
+    if type(linear) is nn.Linear and _takes_shortcut(linear, states) and uses_onednn() and not is_hooked(linear):
+        return onednn_linear(states, linear.weight.contiguous(), linear.bias)
+    return linear(states)
 
 
 class GritLinear(nn.Linear):
@@ -45,14 +68,11 @@ class GritLinear(nn.Linear):
 
     def forward(self, hidden_states: Tensor) -> Tensor:
         weight, bias, width = self.weight, self.bias, self.in_features
-        rows = hidden_states.numel() // width
-        # A quantizing or sharding library's own kind of tensor may implement `F.linear` alone.
-        is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32 and weight.is_cpu
-        if not (is_cpu_inference(hidden_states) and is_plain and rows and hidden_states.shape[-1] == width):
+        if not _takes_shortcut(self, hidden_states):
             return F.linear(hidden_states, weight, bias)
         if uses_onednn():
             return onednn_linear(hidden_states, weight.contiguous(), bias)
-        if rows > FEW_ROWS:
+        if (rows := hidden_states.numel() // width) > FEW_ROWS:
             return F.linear(hidden_states, weight, bias)
         outputs, parts = len(weight), max(torch.get_num_threads(), 2)
         hidden_states = hidden_states.contiguous()

@@ -118,7 +118,7 @@ def quantize(model: Model) -> Model:
     if not torch.backends.mkldnn.is_available():
         raise ValueError("int8 needs a build of PyTorch with oneDNN, which this one lacks.")
     modules: list[Any] = list(model.get_submodule("extractor.backbone").modules())
-    if not any(type(module) in (nn.Linear, GritLinear, GritInt8Linear) for module in modules):
+    if not any(type(module) in (nn.Linear, GritInt8Linear) for module in modules):
         raise ValueError("This backbone has no linear layers, and only those run in int8.")
     modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
     # `deepcopy` takes what its memo holds for an object in place of a copy.

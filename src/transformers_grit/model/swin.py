@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .layers import is_cpu_inference, starting_at
+from .layers import is_cpu_inference, run_linear, starting_at
 from .swin_windows import WindowLayout, attend, attend_in_tiles, window_layout
 
 MLP_RATIO = 4
@@ -28,11 +28,11 @@ class GritSwinAttention(nn.Module):
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
         # Padding is attended to like any token. It is all zeros, so one projected row serves for all of it.
-        qkv = self.qkv_proj(F.pad(hidden_states, (0, 0, 0, 1)))
+        qkv = run_linear(self.qkv_proj, F.pad(hidden_states, (0, 0, 0, 1)))
         table = self.relative_position_bias.t().contiguous()
         bias = table.gather(1, layout.bias_index.view(1, -1).expand(self.num_heads, -1))
         bias = bias.view(-1, *layout.bias_index.shape)
-        return self.o_proj((attend_in_tiles if is_cpu_inference(qkv) else attend)(qkv, bias, layout))
+        return run_linear(self.o_proj, (attend_in_tiles if is_cpu_inference(qkv) else attend)(qkv, bias, layout))
 
 
 class GritSwinBlock(GradientCheckpointingLayer):
@@ -55,7 +55,7 @@ class GritSwinBlock(GradientCheckpointingLayer):
         return hidden_states
 
     def _mlp(self, hidden_states: Tensor) -> Tensor:
-        return self.fc2(F.gelu(self.fc1(self.mlp_norm(hidden_states))))
+        return run_linear(self.fc2, F.gelu(run_linear(self.fc1, self.mlp_norm(hidden_states))))
 
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training or not self.drop_path:
@@ -73,7 +73,7 @@ class GritSwinMerge(nn.Module):
         """(batch, height, width, channels) -> half the height and width, rounded up"""
         _, height, width, _ = feature_map.shape
         cells = F.pad(feature_map, (0, 0, 0, width % 2, 0, height % 2)).unflatten(1, (-1, 2)).unflatten(3, (-1, 2))
-        return self.reduction(self.norm(cells.permute(0, 1, 3, 4, 2, 5).flatten(3)))
+        return run_linear(self.reduction, self.norm(cells.permute(0, 1, 3, 4, 2, 5).flatten(3)))
 
 
 class GritSwinStage(nn.Module):

@@ -11,14 +11,18 @@ from ..model.configuration_grit import GritConfig
 from ..model.extractor import GritExtractedFeatures
 
 
-def _random_places(states: Tensor, mask: Tensor | None, share: float, always: int = 0) -> Tensor:
-    """(batch, kept) places in each row, less `share` of them, padding before all. The first `always` stay."""
+def _leave_out(states: Tensor, mask: Tensor | None, share: float, always: int = 0) -> tuple[Tensor, Tensor | None]:
+    """Each row without `share` of its real places, and its mask. The first `always` places stay first."""
     batch_size, length, _ = states.shape
     draws = torch.rand(batch_size, length - always, device=states.device)
     if mask is not None:
         draws = draws.masked_fill(~mask[:, always:], 1)
     chosen = draws.argsort(1)[:, : math.ceil((length - always) * (1 - share))] + always
-    return torch.cat([torch.arange(always, device=states.device).expand(batch_size, -1), chosen], dim=1)
+    places = torch.cat([torch.arange(always, device=states.device).expand(batch_size, -1), chosen], dim=1)
+    if mask is not None:
+        kept = mask[:, always:].sum(1, keepdim=True) * (1 - share) + always
+        mask = torch.arange(places.shape[1], device=states.device) < kept
+    return states.take_along_dim(places[..., None], 1), mask
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,9 @@ class Hiding:
     def of_features(self, extracted: GritExtractedFeatures, config: GritConfig) -> GritExtractedFeatures:
         grid, mask, regions = extracted
         if self.features and grid is not None:
-            places = _random_places(grid, mask, self.features, always=int(config.backbone_class_token))
-            grid, mask = grid.take_along_dim(places[..., None], 1), None if mask is None else mask.gather(1, places)
+            grid, mask = _leave_out(grid, mask, self.features, always=int(config.backbone_class_token))
         if self.features and regions is not None:
-            regions = regions.take_along_dim(_random_places(regions, None, self.features)[..., None], 1)
+            regions, _ = _leave_out(regions, None, self.features)
         return GritExtractedFeatures(self._of_channels(grid), mask, self._of_channels(regions))
 
     def _of_channels(self, states: Tensor | None) -> Tensor | None:
