@@ -39,8 +39,9 @@ class BeamCache:
         (rows, length), heads = real.shape, config.num_attention_heads
         shape = (rows // num_beams, heads, num_beams, length, config.hidden_size // heads)
         self.states = [[like.new_zeros(shape) for _ in range(2)] for _ in range(config.num_hidden_layers)]
-        self.real, self.positions = real, real.cumsum(1) - 1
+        self.positions = real.cumsum(1) - 1
         self.all_slots = torch.arange(length, device=real.device)
+        self.causal = causal_mask(self.all_slots, length, real).transpose(1, 2)
         self.beams = torch.arange(num_beams, device=real.device)[:, None]
         self.own_beams = self.beams.repeat(rows // num_beams, 1)
         self.owners = self.own_beams.repeat(1, length)  # the beam that wrote each slot of a row's history
@@ -49,11 +50,10 @@ class BeamCache:
     def inputs(self, length: int) -> tuple[Tensor, Tensor]:
         """The attention mask and the position ids of each row's next `length` tokens."""
         self.slots = self.filled + self.all_slots[:length]
-        causal = causal_mask(self.slots, len(self.all_slots), self.real).transpose(1, 2)
-        visible = causal & (self.owners[:, None, None] == self.beams)
+        visible = self.causal.index_select(1, self.slots) & (self.owners[:, None, None] == self.beams)
         mask = torch.where(visible, 0.0, -torch.inf).to(self.states[0][0].dtype)  # once, and not in every layer
         queries, keys = len(self.beams) * length, len(self.beams) * len(self.all_slots)
-        return mask.view(-1, 1, queries, keys), self.positions[:, self.slots]
+        return mask.view(-1, 1, queries, keys), self.positions.index_select(1, self.slots)
 
     def update(self, keys: Tensor, values: Tensor, layer_idx: int) -> list[Tensor]:
         return [
@@ -94,7 +94,9 @@ class BeamSearch:
         ]
         self.decoders = [search_decoder(model, rows) for model in models]
         self.eos_ids = torch.tensor(options.eos_token_id, device=device).flatten()
-        self.suppressed = torch.tensor(options.suppress_tokens, dtype=torch.long, device=device)
+        self.allowed_from = prefix.new_zeros(models[0].config.vocab_size)  # each token's first step
+        self.allowed_from[self.eos_ids] = options.min_new_tokens
+        self.allowed_from[list(options.suppress_tokens)] = steps
         self.first_rows = torch.arange(0, rows, num_beams, device=device)
 
         self.steps_done = prefix.new_zeros(1)
@@ -113,9 +115,7 @@ class BeamSearch:
             states = model.caption_generator(last_tokens, memory, mask, positions, cache, decoder.layers)
             members.append(decoder.lm_head(states[-1][:, -1].contiguous()).float().log_softmax(-1))
         log_probs = members[0] if len(members) == 1 else torch.stack(members).mean(0)
-        log_probs.index_fill_(1, self.suppressed, -torch.inf)
-        too_short = self.steps_done < options.min_new_tokens
-        log_probs[:, self.eos_ids] = log_probs[:, self.eos_ids].masked_fill(too_short, -torch.inf)
+        log_probs.masked_fill_(self.steps_done < self.allowed_from, -torch.inf)
 
         # A finished beam has one continuation: padding, at no cost.
         candidates = log_probs + self.scores.masked_fill(self.finished, -torch.inf)[:, None]

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .cpu_products import onednn_linear, uses_onednn
 from .fusion import GritParallelFusion, Memory
 from .layers import FEW_ROWS, GritLinear, is_cpu_inference, is_hooked
 from .step_linears import PackedLinear, SplitLinear, packed_linear_for
@@ -79,7 +80,7 @@ class FusedCaptionLayer:
         sums = states + self.visual_o_proj.side_by_side(torch.cat(read).reshape(BRANCHES, -1, width))
         branches = torch.stack([norm(part) for norm, part in zip(self.branch_norms, sums.unbind(), strict=True)])
         gates = projected[:, -width:] + self.gate(branches.view(-1, width)).view_as(branches)
-        states = (branches * gates.sigmoid_()).sum(0).div_(math.sqrt(2))
+        states = torch.add(*gates.sigmoid_().mul_(branches).unbind()).mul_(math.sqrt(1 / BRANCHES))
 
         states = self.feed_forward_norm(states + self.fc2(self.fc1(states).contiguous().relu_()))
         return states.view(rows, length, width)
@@ -101,9 +102,13 @@ def _fuses(model: Any, rows: int) -> bool:
 
 def _fingerprint(parameters: Sequence[Tensor]) -> Tensor:
     """Each row's weighted sum. A version counter would miss changes through `.data`, such as a merged adapter."""
-    return torch.cat(
-        [part @ torch.arange(1, part.shape[1] + 1).sqrt().to(part) if part.ndim == 2 else part for part in parameters]
-    )
+    ramp = torch.arange(1, max(part.shape[-1] for part in parameters if part.ndim == 2) + 1).sqrt().to(parameters[0])
+
+    def row_sums(weight: Tensor) -> Tensor:
+        inputs = ramp[: weight.shape[1]]
+        return onednn_linear(inputs[None], weight.contiguous(), None)[0] if uses_onednn() else weight @ inputs
+
+    return torch.cat([row_sums(part) if part.ndim == 2 else part for part in parameters])
 
 
 def _packed_decoder(layers: nn.ModuleList, head: nn.Linear) -> Decoder | None:
