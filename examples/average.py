@@ -15,7 +15,12 @@ args = parser.parse_args()
 
 models, processors = zip(*(load_captioner(name, "cpu", "float32") for name in args.models), strict=True)
 states = [model.state_dict() for model in models]
-models[0].load_state_dict({name: sum(state[name] for state in states) / len(states) for name in states[0]})
+# A model from before `backbone_class_token` equals one with zeros there.
+names = set().union(*states)
+if lacking := {name for state in states for name in names - state.keys()} - {"grid_network.token_proj.weight"}:
+    parser.error(f"Not every model has {min(lacking)}.")
+mean = next(model for model, state in zip(models, states, strict=True) if state.keys() == names)
+mean.load_state_dict({name: sum(state.get(name, 0) for state in states) / len(states) for name in names})
 with new_folder(args.output) as folder:
-    models[0].save_pretrained(folder)
+    mean.save_pretrained(folder)
     processors[0].save_pretrained(folder)

@@ -12,10 +12,14 @@ import torch
 from safetensors.torch import load_file
 from transformers import Trainer, TrainingArguments, pipeline
 
-from transformers_grit.data import CaptionCollator
+from transformers_grit.data import CaptionCollator, load_split
+from transformers_grit.hub.loading import load_captioner
 from transformers_grit.training import load_recipe, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+ON_VIT = {
+    "backbone_config": {"model_type": "dinov2", "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+}
 
 
 @pytest.fixture
@@ -91,13 +95,41 @@ def test_detector_recipes(name, detector_folder, box_data, tmp_path):
     assert ("attributes" in best) == (name == "detector-vg")
 
 
-def test_averaging(run_example, make_model, tiny_processor, tmp_path):
-    for seed in (0, 1):
-        make_model(seed).save_pretrained(tmp_path / str(seed))
-        tiny_processor.save_pretrained(tmp_path / str(seed))
-    run_example("average.py", tmp_path / "0", tmp_path / "1", "--output", tmp_path / "mean")
+@pytest.fixture
+def save_models(make_model, tiny_processor, tmp_path):
+    def save(*configs):
+        for seed, config in enumerate(configs):
+            model = make_model(seed, **config)
+            for parameter in model.grid_network.parameters():
+                torch.nn.init.normal_(parameter)
+            model.save_pretrained(tmp_path / str(seed))
+            tiny_processor.save_pretrained(tmp_path / str(seed))
+        return [tmp_path / str(seed) for seed in range(len(configs))]
+
+    return save
+
+
+@pytest.mark.parametrize("configs", [({}, {}), (ON_VIT, ON_VIT | {"backbone_class_token": True})])
+def test_averaging(run_example, save_models, tmp_path, configs):
+    run_example("average.py", *save_models(*configs), "--output", tmp_path / "mean")
     first, second, mean = (load_file(tmp_path / name / "model.safetensors") for name in ("0", "1", "mean"))
-    torch.testing.assert_close(mean, {name: (first[name] + second[name]) / 2 for name in first})
+    torch.testing.assert_close(mean, {name: (first.get(name, 0) + second[name]) / 2 for name in second})
+
+
+def test_unlike_models_are_not_averaged(run_example, save_models, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        run_example("average.py", *save_models({}, {"grid_class_token": True}), "--output", tmp_path / "mean")
+    assert "Not every model has grid_network.class_token" in capsys.readouterr().err
+
+
+def test_lengthening_lowers_early_ends_and_nothing_else(run_example, tiny_folder, colour_data, tmp_path):
+    run_example("lengthen.py", tiny_folder, colour_data[0], "--output", tmp_path / "out", "--to", 3, "--by", 1)
+    (before, processor), (after, _) = (load_captioner(str(name), "cpu") for name in (tiny_folder, tmp_path / "out"))
+    batch = CaptionCollator(processor)([load_split(colour_data[0], "train")[0]])
+    change = (after(**batch).logits - before(**batch).logits)[0, :4].detach()
+    eos = before.config.eos_token_id
+    assert change[:, eos].tolist() == pytest.approx([-3, -2, -1, 0], abs=0.4)
+    assert change.index_fill(1, torch.tensor(eos), 0).abs().max() < 1e-5
 
 
 def test_every_recipe_is_valid():
