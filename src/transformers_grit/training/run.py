@@ -28,6 +28,7 @@ from .processes import on_cpu
 from .publisher import Publisher
 from .recipe import DetectionRecipe, Recipe, RunOptions, Stage, StageOptions
 from .run_folder import StageFolder, check_run_folder, claim_run_folder
+from .upgrading import match_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -155,6 +156,8 @@ def _run_stages(
             continue
         if number:
             training.continue_from(folders[number - 1].model)
+        elif step := folder.last_step():
+            match_checkpoint(training.model, folder.checkpoint(step))
         summary = TrainingSummary(
             start=start,
             data=[source.path for source in recipe.data],

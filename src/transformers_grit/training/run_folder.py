@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ FORMAT = 1
 RUN_FILE = "run.json"
 LOCK_FILE = ".lock"
 PROGRESS_FILE = "progress.json"
+# The path of `grit_mini()` holds a digest, which changes with each version of the package.
+BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-mini$)")
 
 
 @dataclass
@@ -28,13 +31,17 @@ class Progress:
     best_scores: dict[str, float] = field(default_factory=dict)
 
 
+def _lasting(value: Any) -> Any:
+    return BUNDLE_DIGEST.sub("", value) if isinstance(value, str) else value
+
+
 def _differences(stored: Any, wanted: Any, place: str = "") -> Iterator[str]:
     if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
         stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for key in {**stored, **wanted}:
             yield from _differences(stored.get(key), wanted.get(key), f"{place}.{key}" if place else key)
-    elif stored != wanted:
+    elif _lasting(stored) != _lasting(wanted):
         yield f"{place} was {stored!r} and is now {wanted!r}"
 
 
@@ -87,6 +94,9 @@ class StageFolder:
     def best(self, step: int | None) -> Path:
         return self.path / f"best-{step}"
 
+    def checkpoint(self, step: int) -> Path:
+        return self.path / f"checkpoint-{step}"
+
     def last_step(self) -> int:
         """That of the last checkpoint, or 0."""
         return max((int(path.name.removeprefix("checkpoint-")) for path in self.path.glob("checkpoint-*")), default=0)
@@ -95,7 +105,7 @@ class StageFolder:
         """Load the last checkpoint, if any, and drop what was written after it."""
         progress = Progress()
         if step := self.last_step():
-            checkpoint = self._checkpoint(step)
+            checkpoint = self.checkpoint(step)
             progress = Progress(**json.loads((checkpoint / PROGRESS_FILE).read_text(encoding="utf-8")))
             self._supply_scaler(checkpoint)
             self.accelerator.load_state(str(checkpoint))
@@ -113,7 +123,7 @@ class StageFolder:
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
             (scratch / PROGRESS_FILE).write_text(json.dumps(dataclasses.asdict(progress)), encoding="utf-8")
-            scratch.rename(self._checkpoint(progress.step))
+            scratch.rename(self.checkpoint(progress.step))
             self._prune(progress)
         self.accelerator.wait_for_everyone()
 
@@ -127,9 +137,6 @@ class StageFolder:
             with self.log_file.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record) + "\n")
 
-    def _checkpoint(self, step: int) -> Path:
-        return self.path / f"checkpoint-{step}"
-
     def _supply_scaler(self, checkpoint: Path) -> None:
         """Accelerate resumes in fp16 only with a scaler's state, which a run in another precision did not save."""
         scaler = self.accelerator.scaler
@@ -139,7 +146,7 @@ class StageFolder:
         self.accelerator.wait_for_everyone()
 
     def _prune(self, progress: Progress) -> None:
-        keep = {self._checkpoint(progress.step), self.best(progress.best_step)}
+        keep = {self.checkpoint(progress.step), self.best(progress.best_step)}
         for pattern in ("checkpoint-*", "best-*", ".*.partial"):
             for path in set(self.path.glob(pattern)) - keep:
                 shutil.rmtree(path)
