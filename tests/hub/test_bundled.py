@@ -1,5 +1,6 @@
 """The bundled model, as a user meets it. These download its backbone."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -82,3 +83,19 @@ def test_it_captions_real_photos(folder, real_data, dtype):
     captions = [best["generated_text"] for [best] in captioner(photos, batch_size=20)]
     assert score_captions(captions, list(photos["captions"])).overall["cider"] > 0.6
     assert sum(caption.split()[-1] in {"a", "an", "the", "with", "of", "in", "on", "and"} for caption in captions) <= 1
+
+
+def test_it_continues_the_caption_file_of_an_earlier_one(folder, grit, tmp_path, caplog):
+    photos = [shutil.copy(bundled.SAMPLE_PHOTO, tmp_path / name) for name in ("first.jpg", "second.jpg")]
+    output, record = tmp_path / "captions.jsonl", tmp_path / ".captions.jsonl.grit.json"
+    assert not grit("caption", photos[0], "--output", output).error
+    first, stored = output.read_text(), json.loads(record.read_text())
+    stored["settings"]["--model or --dtype"] = "972538180fb19b13"
+    record.write_text(json.dumps(stored))
+    assert "another --model" in grit("caption", *photos, "--output", output, "--model", folder).error
+    assert "another --num-beams" in grit("caption", *photos, "--output", output, "--num-beams", 2).error
+    result = grit("caption", *photos, "--output", output)
+    assert not result.error
+    assert "earlier grit-mini" in result.err + caplog.text
+    assert output.read_text().startswith(first)
+    assert output.read_text().count("\n") == 2

@@ -62,8 +62,8 @@ def caption(
     max_download_mb: Annotated[float, typer.Option(min=0, help="The size that a URL's file may have.")] = 200,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
-    from ..hub.bundled import SAMPLE_PHOTO
-    from ..hub.loading import load_captioner
+    from ..hub.bundled import FORMER_FINGERPRINTS, SAMPLE_PHOTO
+    from ..hub.loading import load_captioner, names_bundled
     from ..library.captions import caption_rows
     from ..library.reading import Reader
     from ..library.run import Job, Library, fingerprint
@@ -120,7 +120,10 @@ def caption(
         timeout=timeout,
         max_bytes=int(max_download_mb * 1e6),
     )
-    open_output = partial(_output, output_format, output, overwrite, settings, num_captions, more_columns, with_names)
+    superseded = FORMER_FINGERPRINTS if model is None or names_bundled(model) else ()
+    open_output = partial(
+        _output, output_format, output, overwrite, settings, superseded, num_captions, more_columns, with_names
+    )
     job = Job(
         library,
         reader,
@@ -143,6 +146,7 @@ def _output(
     path: Path | None,
     overwrite: bool,
     settings: dict[str, Any],
+    superseded: tuple[str, ...],
     num_captions: int,
     more_columns: list[str],
     with_names: bool,
@@ -156,7 +160,7 @@ def _output(
     if kind == OutputFormat.TXT:
         return TextFiles(overwrite)
     records: Any = Csv(num_captions, more_columns) if kind == OutputFormat.CSV else JsonLines(["caption", "score"])
-    return row_output(path, records, settings, overwrite)
+    return row_output(path, records, settings, overwrite, superseded)
 
 
 def _lines(row: dict[str, Any], with_names: bool) -> list[list[str]]:

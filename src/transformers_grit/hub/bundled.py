@@ -29,6 +29,8 @@ BACKBONE = "facebook/dinov2-small"
 BACKBONE_PREFIX = "extractor.backbone.model."
 WEIGHTS = "trained.safetensors"
 SETTINGS = "settings.json"
+# Caption files record these for the weights of earlier releases, in float32, float16, bfloat16 and int8.
+FORMER_FINGERPRINTS = ("972538180fb19b13", "c6d8dd65dea4f0a5", "c1d025abb406cda6", "9c6af3d0ececccbb")
 
 
 def grit_mini() -> Path:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -61,11 +62,15 @@ class Stream(Output):
 class RowFile(Output):
     """Appends records to a file. It is not touched before the first, so a run that fails at once leaves it whole.
 
-    A hidden file beside it holds `settings`, so that a later run with others does not mix its rows in.
+    A hidden file beside it holds `settings`, so that a later run with others does not mix its rows in. Only
+    the weights whose fingerprints are `superseded` may be followed by others.
     """
 
-    def __init__(self, path: Path, records: Format, settings: dict[str, Any], overwrite: bool) -> None:
+    def __init__(
+        self, path: Path, records: Format, settings: dict[str, Any], overwrite: bool, superseded: Collection[str] = ()
+    ) -> None:
         super().__init__()
+        self.superseded = superseded
         self.path, self.records, self.settings, self.overwrite = path, records, settings, overwrite
         self.settings_path = path.with_name(f".{path.name}.grit.json")
         self.file: IO[bytes] | None = None
@@ -111,8 +116,13 @@ class RowFile(Output):
         if has_relative_names and start != Path.cwd().resolve() and start.is_dir():
             raise self._refusal(f"names its pictures from the folder {start}, where it can be continued")
         # A setting that only one of them knows is from another version, and had its default there.
-        if changed := [key for key, value in self.settings.items() if earlier.get(key, value) != value]:
-            raise self._refusal(f"was written with another {' and '.join(changed)}")
+        changed = [key for key, value in self.settings.items() if earlier.get(key, value) != value]
+        if refused := [key for key in changed if earlier[key] not in self.superseded]:
+            raise self._refusal(f"was written with another {' and '.join(refused)}")
+        if changed:
+            logger.warning(
+                "The rows in %s are from an earlier grit-mini, and stay. --overwrite redoes them.", self.path
+            )
 
     def _refusal(self, reason: str) -> FileExistsError:
         return FileExistsError(f"{self.path} exists and {reason}. Choose another name, or pass --overwrite.")
