@@ -1,4 +1,4 @@
-# The bundled model, from the results of detector-mini.yaml and grit-mini-grid.yaml. It trains on a CPU.
+# The bundled model's stages on both features, from the results of detector-mini.yaml and grit-mini-grid.yaml.
 output_dir: runs/grit-mini
 data:
   - data/flickr8k
