@@ -177,8 +177,10 @@ class TextFiles(Output):
             raise RowRefusedError(f"{path} can't be written: {error.strerror}") from error
 
 
-def row_output(path: Path | None, records: Format, settings: dict[str, Any], overwrite: bool) -> Output:
+def row_output(
+    path: Path | None, records: Format, settings: dict[str, Any], overwrite: bool, superseded: Collection[str] = ()
+) -> Output:
     if path is None or (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS):
         return Stream(records, path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    return RowFile(path, records, settings, overwrite)
+    return RowFile(path, records, settings, overwrite, superseded)
