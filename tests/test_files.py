@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from transformers_grit.hub.folders import new_folder, require_unused
+from transformers_grit.files import new_file, new_folder, require_unused
 
 
 def test_a_folder_appears_only_when_whole(tmp_path):
@@ -37,3 +37,16 @@ def test_what_appeared_meanwhile_is_kept(tmp_path):
     assert (target / "weights").read_text() == "theirs"
     with pytest.raises(FileExistsError):
         require_unused(target / "weights")
+
+
+def test_a_file_is_replaced_only_when_whole(tmp_path):
+    target = tmp_path / ("é" * 120)
+    target.write_text("old")
+    with pytest.raises(KeyboardInterrupt), new_file(target) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert target.read_text() == "old"
+    with new_file(target) as scratch:
+        scratch.write_text("new")
+    assert target.read_text() == "new"
+    assert list(tmp_path.iterdir()) == [target]
