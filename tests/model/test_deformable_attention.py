@@ -49,6 +49,7 @@ def repository(tmp_path, monkeypatch):
     monkeypatch.setattr(deformable_attention, "KERNEL_DEVICES", ("cpu",))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setenv("KERNELS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
     monkeypatch.delenv("LOCAL_KERNELS", raising=False)
 
     def publish(variant="torch-universal"):
@@ -99,13 +100,22 @@ def test_a_model_computes_the_same_on_the_kernel(repository, make_model, tiny_pr
 
 @pytest.mark.parametrize(
     ("cause", "reason"),
-    [("device", "no kernel for cpu"), ("package", "ModuleNotFound"), ("network", "cache"), ("build", "variant")],
+    [
+        ("device", "no kernel for cpu"),
+        ("package", "ModuleNotFound"),
+        ("network", "cache"),
+        ("build", "variant"),
+        ("switch", "USE_HUB_KERNELS"),
+    ],
 )
 def test_each_fallback_works_and_is_announced_once(repository, messages, monkeypatch, cause, reason):
     if cause == "device":
         monkeypatch.setattr(deformable_attention, "KERNEL_DEVICES", ("cuda",))
     elif cause == "package":
         monkeypatch.setitem(sys.modules, "kernels", None)
+    elif cause == "switch":
+        repository()
+        monkeypatch.setenv("USE_HUB_KERNELS", "0")
     elif cause == "build":
         repository("torch20-cxx11-cu118-x86_64-linux")
     check_sampling()

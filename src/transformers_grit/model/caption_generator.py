@@ -42,6 +42,31 @@ def causal_mask(query_slots: Tensor, num_keys: int, attention_mask: Tensor | Non
     return (visible & padding.bool()) | (key_slots == query_slots[:, None])
 
 
+class GritPositionEmbedding(nn.Module):
+    """(...) token indices -> (..., width). Token `i` gets row `i + 1`, as the release keeps row 0 for padding.
+
+    The rows are a sinusoid, or a stored table. That is a buffer, so no optimiser ever changes it.
+    """
+
+    weight: Tensor | None
+
+    def __init__(self, config: GritConfig) -> None:
+        super().__init__()
+        self.limit, self.width = config.max_position_embeddings, config.hidden_size
+        self.register_buffer("weight", None if self.limit is None else torch.empty(self.limit + 1, self.width))
+
+    def check(self, position_ids: Tensor) -> None:
+        if self.limit is None or torch.compiler.is_compiling():
+            return
+        if (length := int(position_ids.max()) + 1) > self.limit:
+            raise ValueError(
+                f"A caption has {length} tokens, but this model reads at most {self.limit} (max_position_embeddings)."
+            )
+
+    def forward(self, position_ids: Tensor) -> Tensor:
+        return sinusoids(position_ids + 1, self.width) if self.weight is None else self.weight[position_ids + 1]
+
+
 class GritCaptionLayer(GradientCheckpointingLayer):
     def __init__(self, config: GritConfig, layer_idx: int) -> None:
         super().__init__()
@@ -65,6 +90,7 @@ class GritCaptionGenerator(nn.Module):
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.embed_positions = GritPositionEmbedding(config)
         self.layers = nn.ModuleList(GritCaptionLayer(config, index) for index in range(config.num_hidden_layers))
 
     def project(self, features: GritVisualFeatures) -> VisualMemory:
@@ -92,10 +118,10 @@ class GritCaptionGenerator(nn.Module):
                 position_ids = slots if mask is None or mask.ndim == 4 else mask.cumsum(1)[:, slots] - 1
             if mask is None or mask.ndim != 4:
                 mask = causal_mask(slots, length if cache is None else cache.get_mask_sizes(length, 0)[0], mask)
+        if layers is None:
+            self.embed_positions.check(position_ids)
         embeddings = self.embed_tokens(input_ids)
-        # The release keeps row 0 of its table for padding, so the first token gets row 1.
-        positions = sinusoids(position_ids + 1, embeddings.shape[-1])
-        states = [embeddings + positions.to(embeddings.dtype)]
+        states = [embeddings + self.embed_positions(position_ids).to(embeddings.dtype)]
         for layer, memories in zip(layers or self.layers, memory, strict=True):
             states.append(layer(states[-1], mask, memories, cache=cache))
         return tuple(states)

@@ -36,6 +36,8 @@ class GritConfig(PreTrainedConfig):
         grid_class_token: Whether a learned token is prepended to the grid.
         grid_memory_slots: Learned keys and values that each grid layer adds (1 in the 2022 release).
         emotions: Class names. If given, the class token predicts one of them.
+        max_position_embeddings: The most tokens that the caption generator reads, `<bos>` included. Their positions
+            are then a stored table that training never changes (54 in the release). `None` computes a sinusoid.
         padded_batches: Whether padding reaches the backbone in eval mode, as in the release. An image's result then
             depends on what it is batched with.
     """
@@ -82,6 +84,7 @@ class GritConfig(PreTrainedConfig):
     fusion: str = "parallel"
     num_hidden_layers: int = 3
     vocab_size: int = 10201
+    max_position_embeddings: int | None = None
     pad_token_id: int = 1
     bos_token_id: int = 2
     eos_token_id: int = 3
@@ -134,6 +137,8 @@ class GritConfig(PreTrainedConfig):
                 f"Region features need a hidden_size that is a multiple of {REGION_NORM_GROUPS} and of "
                 f"num_attention_heads, not {self.region_width}."
             )
+        if self.max_position_embeddings is not None and self.max_position_embeddings < 1:
+            raise ValueError(f"max_position_embeddings must be at least 1, not {self.max_position_embeddings}.")
         if len(self.swin_depths) != len(self.swin_num_heads):
             raise ValueError("swin_depths and swin_num_heads must have one entry a stage each.")
         if not self.pyramid_scales or any(s <= 0 or max(s, 1 / s) % 1 for s in self.pyramid_scales):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers.utils.import_utils import is_env_variable_true
 
 from .layers import starting_at
 
@@ -37,6 +38,9 @@ def load_kernel(device_type: str) -> Callable[..., Tensor] | None:
     """The Hub's layer for this kind of device, or `None`. Says which, once."""
     if device_type not in KERNEL_DEVICES:
         logger.info("Deformable attention runs in PyTorch: there is no kernel for %s.", device_type)
+        return None
+    if not is_env_variable_true("USE_HUB_KERNELS", default="YES"):
+        logger.info("Deformable attention runs in PyTorch: USE_HUB_KERNELS switches the Hub's kernels off.")
         return None
     try:
         from kernels import get_kernel

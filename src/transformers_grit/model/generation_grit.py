@@ -84,6 +84,14 @@ def resolve_options(model: Any, prefix_length: int, given: dict[str, Any]) -> di
     return options
 
 
+def _check_length(limit: int | None, prefix_length: int, max_new_tokens: int) -> None:
+    if limit is not None and prefix_length + max_new_tokens - 1 > limit:  # the last token is never read
+        raise ValueError(
+            f"This model writes at most {limit} tokens (max_position_embeddings), but a prefix of {prefix_length - 1} "
+            f"and max_new_tokens={max_new_tokens} ask for {prefix_length - 1 + max_new_tokens}."
+        )
+
+
 def beyond_release_search(options: dict[str, Any]) -> list[str]:
     """The options that only transformers' search knows."""
     return [
@@ -149,6 +157,8 @@ def generate_together(
         raise ValueError("The models of an ensemble must share a vocabulary.")
     prefix, prefix_mask = prepare_prefix(model.config, input_ids, attention_mask, _present(features[0]))
     options = resolve_options(model, prefix.shape[1], given)
+    for member in models:
+        _check_length(member.config.max_position_embeddings, prefix.shape[1], options["max_new_tokens"])
     if not (beyond := beyond_release_search(options)):
         search = SearchOptions(**{name: options[name] for name in SearchOptions._fields if name in options})
         output = BeamSearch(models, features, prefix, prefix_mask, search).run()

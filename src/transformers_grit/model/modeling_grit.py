@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers import Cache, DynamicCache, PreTrainedModel, initialization
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .caption_generator import GritCaptionGenerator, VisualMemory, select_images
+from .caption_generator import GritCaptionGenerator, GritPositionEmbedding, VisualMemory, select_images, sinusoids
 from .configuration_grit import GritConfig
 from .extractor import GritExtractedFeatures, GritExtractor
 from .fusion import GritVisualFeatures
@@ -83,6 +83,8 @@ class GritPreTrainedModel(PreTrainedModel):
             initialization.zeros_(module.bias)
         elif isinstance(module, nn.Embedding):
             initialization.normal_(module.weight, std=EMBEDDING_STD)
+        elif isinstance(module, GritPositionEmbedding) and module.weight is not None:
+            initialization.copy_(module.weight, sinusoids(torch.arange(len(module.weight)), module.width))
         elif isinstance(module, GritSwinAttention):
             initialization.normal_(module.relative_position_bias, std=SWIN_STD)
         elif isinstance(module, GritRegionNetwork):
