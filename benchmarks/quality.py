@@ -8,9 +8,9 @@ import argparse
 from datasets import Image
 
 from transformers_grit.data import load_split
+from transformers_grit.evaluation.captions import caption_dataset
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
-from transformers_grit.training.evaluation import caption_dataset
 
 DANGLING_WORDS = "a an the and or of with in on at to by for is are his her their its while".split()  # noqa: SIM905
 SHOWN = ("bleu_1", "bleu_4", "rouge_l", "cider")

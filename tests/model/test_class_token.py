@@ -5,8 +5,8 @@ import torch
 from transformers import AutoConfig
 
 from transformers_grit import GritConfig, GritForCaptioning
+from transformers_grit.training.initial_model import initial_captioner
 from transformers_grit.training.recipe import ModelOptions
-from transformers_grit.training.starting import load_start
 
 SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}
 IDS = torch.tensor([[2, 5, 6, 3]])
@@ -57,7 +57,7 @@ def test_a_captioner_that_gains_it_starts_as_it_was(make_model, backbone_config,
     model, pixels = make_model(backbone_config=backbone_config), torch.randn(1, 3, 64, 64)
     model.save_pretrained(tmp_path)
     tiny_processor.save_pretrained(tmp_path)
-    gained, _ = load_start(ModelOptions(pretrained=tmp_path, config={"backbone_class_token": True}))
+    gained, _ = initial_captioner(ModelOptions(pretrained=tmp_path, config={"backbone_class_token": True}))
     assert gained.grid_network.token_proj is not None
     torch.testing.assert_close(gained.eval()(pixels, input_ids=IDS).logits, model(pixels, input_ids=IDS).logits)
 

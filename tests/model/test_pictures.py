@@ -19,8 +19,8 @@ from PIL import ExifTags, Image, ImageOps, features
 from transformers import pipeline
 
 from transformers_grit.data import CaptionCollator
-from transformers_grit.library.finding import Item
-from transformers_grit.library.reading import Reader
+from transformers_grit.inference.photo_library.finding import Item
+from transformers_grit.inference.photo_library.reading import Reader
 from transformers_grit.model.pictures import read_picture, to_rgb
 
 CORNERS = np.array([[[250, 10, 10], [10, 250, 10]], [[10, 10, 250], [240, 240, 10]]], dtype=np.uint8)

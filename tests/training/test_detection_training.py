@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from transformers_grit.cli import app
 from transformers_grit.training import DetectionRecipe, train
-from transformers_grit.training.detection_start import detector_for
+from transformers_grit.training.initial_detector import detector_for
 
 
 @pytest.fixture

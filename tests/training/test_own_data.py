@@ -12,8 +12,8 @@ from transformers_grit.data import checking
 from transformers_grit.training import train
 from transformers_grit.training.batches import Position, TrainingBatches
 from transformers_grit.training.corpus import CaptionCorpus
+from transformers_grit.training.initial_model import initial_captioner
 from transformers_grit.training.recipe import ModelOptions
-from transformers_grit.training.starting import load_start
 
 pytestmark = pytest.mark.filterwarnings("ignore:CIDEr on a single image")
 
@@ -107,10 +107,10 @@ def test_a_grid_only_captioner_gains_a_narrower_detectors_regions(make_model, ma
         model.save_pretrained(tmp_path / name)
         tiny_processor.save_pretrained(tmp_path / name)
     options = ModelOptions(pretrained=tmp_path / "grid", detector=tmp_path / "detector", config={"fusion": "parallel"})
-    model, _ = load_start(options)
+    model, _ = initial_captioner(options)
     torch.testing.assert_close(model.extractor.state_dict(), detector.extractor.state_dict(), rtol=0, atol=0)
     kept = {name: weight for name, weight in captioner.state_dict().items() if not name.startswith("extractor.")}
     torch.testing.assert_close({name: model.state_dict()[name] for name in kept}, kept, rtol=0, atol=0)
     assert model.eval().get_visual_features(torch.zeros(1, 3, 96, 128)).regions.shape == (1, 4, 64)
     with pytest.raises(ValueError, match="needs a fusion with regions"):
-        load_start(options.model_copy(update={"config": {}}))
+        initial_captioner(options.model_copy(update={"config": {}}))

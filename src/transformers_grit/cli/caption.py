@@ -3,12 +3,20 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from ..distributed import Processes
+from ..hub.bundled import FORMER_FINGERPRINTS, SAMPLE_PHOTO
+from ..hub.loading import load_captioner, names_bundled
+from ..inference.photo_library.captioning import CaptionOptions, caption_job
+from ..inference.photo_library.job import Library
+from ..inference.photo_library.outputs import Destination
+from ..inference.photo_library.reading import Row
 from .extras import needs_extra
 from .options import Device, Dtype
+from .progress import Printer, main_speaks, run_job
 
 
 class OutputFormat(StrEnum):
@@ -62,16 +70,6 @@ def caption(
     max_download_mb: Annotated[float, typer.Option(min=0, help="The size that a URL's file may have.")] = 200,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
-    from ..hub.bundled import FORMER_FINGERPRINTS, SAMPLE_PHOTO
-    from ..hub.loading import load_captioner, names_bundled
-    from ..library.captions import caption_rows
-    from ..library.reading import Reader
-    from ..library.run import Job, Library, fingerprint
-    from ..model.drawing import LONG_SIDE
-    from ..model.pipeline_grit import GritCaptioningPipeline
-    from .picture_runs import check_output, join_team, run_job
-
-    check_output(output)
     if output_format is None and (output is not None or words):
         output_format = OutputFormat.CSV if output and output.suffix.lower() == ".csv" else OutputFormat.JSONL
     if output_format == OutputFormat.TXT and (output is not None or words or not (sources or data)):
@@ -80,99 +78,22 @@ def caption(
         )
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     with needs_extra("eval"):
-        team = join_team()
+        processes = main_speaks(Processes.join())
         library = Library(sources, data or (), split, image_column, drawings=draw)
-    captioner, processor = load_captioner(model, team.device(device), dtype)
-    with_words = words or draw is not None
-    search = {
-        "num_beams": num_beams,
-        "min_new_tokens": min_new_tokens,
-        "max_new_tokens": max_new_tokens,
-        "num_return_sequences": num_captions,
-    }
-    pipeline = GritCaptioningPipeline(
-        captioner,
-        processor=processor,
-        device=captioner.device,
-        text=prefix,
-        output_scores=True,
-        output_words=with_words,
-        generate_kwargs={name: value for name, value in search.items() if value is not None},
+    printer = Printer(partial(_lines, with_names=not library.is_one_picture))
+    destination = Destination(output, output_format, overwrite, printer)
+    options = CaptionOptions(
+        num_beams, min_new_tokens, max_new_tokens, num_captions, prefix, words or draw is not None, fast_jpeg
     )
-    settings = {
-        "--model or --dtype": fingerprint(captioner),
-        "--num-beams": num_beams,
-        "--min-new-tokens": min_new_tokens,
-        "--max-new-tokens": max_new_tokens,
-        "--num-captions": num_captions,
-        "--prefix": prefix,
-        "--words or --draw": with_words,
-        "--fast-jpeg": fast_jpeg,
-    }
-    more_columns = ["emotion"] * bool(captioner.config.emotions) + ["words"] * with_words
-    with_names = len(library.sources) != 1 or bool(library.tables) or not _is_one_picture(library.sources[0])
-    reader = Reader(
-        processor.image_processor,
-        library.tables,
-        reduce_jpegs=fast_jpeg,
-        preview_side=None if draw is None else LONG_SIDE,
-        workers=workers,
-        timeout=timeout,
-        max_bytes=int(max_download_mb * 1e6),
-    )
+    captioner, processor = load_captioner(model, processes.device(device), dtype)
     superseded = FORMER_FINGERPRINTS if model is None or names_bundled(model) else ()
-    open_output = partial(
-        _output, output_format, output, overwrite, settings, superseded, num_captions, more_columns, with_names
-    )
-    job = Job(
-        library,
-        reader,
-        partial(caption_rows, pipeline),
-        batch_size,
-        open_output,
-        None if draw is None else partial(_draw, draw),
-    )
-    run_job(job, team, "Captioning")
+    reading = {"workers": workers, "timeout": timeout, "max_bytes": int(max_download_mb * 1e6)}
+    job = caption_job(captioner, processor, library, destination, options, batch_size, superseded, **reading)
+    run_job(job, processes, "Captioning")
 
 
-def _is_one_picture(source: str) -> bool:
-    from ..library.finding import is_address
-
-    return is_address(source) or not Path(source).is_dir()
-
-
-def _output(
-    kind: OutputFormat | None,
-    path: Path | None,
-    overwrite: bool,
-    settings: dict[str, Any],
-    superseded: tuple[str, ...],
-    num_captions: int,
-    more_columns: list[str],
-    with_names: bool,
-) -> Any:
-    from ..library.formats import Csv, JsonLines
-    from ..library.outputs import TextFiles, row_output
-    from .picture_runs import Printer
-
-    if kind is None:
-        return Printer(partial(_lines, with_names=with_names))
-    if kind == OutputFormat.TXT:
-        return TextFiles(overwrite)
-    records: Any = Csv(num_captions, more_columns) if kind == OutputFormat.CSV else JsonLines(["caption", "score"])
-    return row_output(path, records, settings, overwrite, superseded)
-
-
-def _lines(row: dict[str, Any], with_names: bool) -> list[list[str]]:
+def _lines(row: Row, with_names: bool) -> list[list[str]]:
     name, emotion = [row["image"]] * with_names, [row["emotion"]] if "emotion" in row else []
     if "captions" not in row:
         return [[*name, row["caption"], *emotion]]
     return [[*name, each["caption"], f"{each['score']:.3f}", *emotion] for each in row["captions"]]
-
-
-def _draw(folder: Path, outcome: Any) -> None:
-    from ..library.drawings import save_drawing
-    from ..model.drawing import draw_words
-
-    image, size = outcome.preview
-    save_drawing(draw_words(image, outcome.row["words"], size), folder, outcome.name)

@@ -19,7 +19,7 @@ def demo(
 ) -> None:
     """Serve a local page that shows a photo's captions, scores and word boxes."""
     with needs_extra("demo"):
-        from ..demo import launch
+        from ..inference.demo import launch
     from ..hub.loading import load_captioner
 
     launch(*load_captioner(model, device, dtype), host=host, port=port).block_thread()

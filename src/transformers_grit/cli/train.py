@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..distributed import process_state
 from .extras import needs_extra
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -34,7 +35,6 @@ def train(context: typer.Context, recipe: Annotated[Path, typer.Argument(help="A
     """Train by a recipe, or resume its run. Any of its keys can follow, as in --data.path photos --epochs 3."""
     with needs_extra("train"):
         from .. import training
-        from ..training.processes import process_state
 
     folder = training.train(training.load_recipe(recipe, parse_overrides(context.args)))
     process_state().print(folder)

@@ -16,10 +16,9 @@ from accelerate import Accelerator
 from datasets import Dataset, IterableDataset
 from torch.utils.data import DataLoader
 
+from ..evaluation.batches import Batch, Row
 from .recipe import Stage
 
-Row = dict[str, Any]
-Batch = dict[str, Any]
 STREAM_SHUFFLE_BUFFER = 1000
 
 

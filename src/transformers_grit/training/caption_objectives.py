@@ -1,6 +1,5 @@
 """Cross-entropy and self-critical training of a captioner."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,41 +7,31 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..evaluation.batches import Batch
+from ..evaluation.captions import spaced
 from ..metrics import CiderD, ptb_tokenize
 from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
 from ..model.pipeline_base import without_dropout
-from ..model.tokenization_grit import UNSPACED_SCRIPTS
-from .batches import Batch
-from .hiding import Hiding
+from .input_dropout import InputDropout
 from .objective import Objective
 
 END = "<eos>"
 LENGTH_GROUPS = 3
-UNSPACED_CHARACTER = re.compile(f"[{UNSPACED_SCRIPTS}]")
-
-
-def spaced(caption: str) -> str:
-    """The scores split at spaces, so a script that has none is scored by character."""
-    return UNSPACED_CHARACTER.sub(r" \g<0> ", caption)
-
-
-def encode_images(model: Any, batch: Batch) -> GritVisualFeatures:
-    return model.get_visual_features(*map(batch.get, ("pixel_values", "pixel_mask", "extracted_features")))
 
 
 class CaptionObjective(Objective):
     """Adds the emotion loss of a grounded model to a loss on its captions."""
 
-    def __init__(self, model: Any, hiding: Hiding | None = None) -> None:
+    def __init__(self, model: Any, input_dropout: InputDropout | None = None) -> None:
         super().__init__(model)
-        self.hiding = hiding or Hiding()
+        self.input_dropout = input_dropout or InputDropout()
         self.weights = {"caption": 1.0} | ({"emotion": 1.0} if model.config.emotions else {})
 
     def encode(self, batch: Batch) -> GritVisualFeatures:
         model = self.model
         extracted = batch.get("extracted_features") or model.extractor(batch["pixel_values"], batch.get("pixel_mask"))
-        return model.get_visual_features(extracted_features=self.hiding.of_features(extracted, model.config))
+        return model.get_visual_features(extracted_features=self.input_dropout.of_features(extracted, model.config))
 
     def emotion_counts(self, batch: Batch) -> dict[str, float]:
         return {"emotion": int((batch["emotion_labels"] != IGNORE_INDEX).sum())} if "emotion" in self.weights else {}
@@ -62,7 +51,7 @@ class CrossEntropy(CaptionObjective):
         features = self.encode(batch)
         memory = self.model.caption_generator.project(features)
         lengths, order = (batch["labels"] != IGNORE_INDEX).sum(1).sort(stable=True)
-        read = self.hiding.of_words(batch["input_ids"], self.model.config)
+        read = self.input_dropout.of_words(batch["input_ids"], self.model.config)
         sums = []
         # Half of a batch of captions is padding, unless those of like length are run together.
         for rows, sizes in zip(order.chunk(LENGTH_GROUPS), lengths.cpu().chunk(LENGTH_GROUPS), strict=True):
@@ -100,9 +89,14 @@ class SelfCritical(CaptionObjective):
     """Draws captions by beam search, and moves towards those whose reward is above their image's mean."""
 
     def __init__(
-        self, model: Any, tokenizer: Any, reward: CiderReward, num_samples: int, hiding: Hiding | None = None
+        self,
+        model: Any,
+        tokenizer: Any,
+        reward: CiderReward,
+        num_samples: int,
+        input_dropout: InputDropout | None = None,
     ) -> None:
-        super().__init__(model, hiding)
+        super().__init__(model, input_dropout)
         self.tokenizer = tokenizer
         self.reward = reward
         self.num_samples = num_samples

@@ -12,18 +12,20 @@ from datasets import Dataset
 
 from ..data import caption_augmentation
 from ..data.collator import CaptionCollator
+from ..evaluation.batches import Batch, Row, map_batches
+from ..evaluation.captions import caption_batch, spaced
 from ..hub.loading import load_captioner
 from ..metrics import score_captions
-from .batches import Batch, Row, TrainingBatches
-from .caption_objectives import CiderReward, CrossEntropy, SelfCritical, spaced
+from .batches import TrainingBatches
+from .caption_objectives import CiderReward, CrossEntropy, SelfCritical
 from .corpus import CaptionCorpus, Data
+from .corpus_fitting import fit_to_corpus
 from .feature_cache import FeatureCache, cache_features, with_features
-from .hiding import Hiding
+from .initial_model import initial_captioner
+from .input_dropout import InputDropout
 from .loop import Task
 from .objective import Objective
-from .prediction import caption_batch, map_batches
 from .recipe import Recipe, Stage
-from .starting import fit_to_corpus, load_start
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +73,7 @@ class CaptionTraining:
     @classmethod
     def start(cls, recipe: Recipe, accelerator: Accelerator, model: Any, processor: Any) -> "CaptionTraining":
         if model is None:
-            model, processor = load_start(recipe.model)
+            model, processor = initial_captioner(recipe.model)
         corpus = CaptionCorpus.load(recipe)
         for stage in recipe.resolved_stages():
             if not isinstance(corpus.train, Dataset) and (stage.cache_features or stage.max_steps is None):
@@ -100,11 +102,11 @@ class CaptionTraining:
         return Task(self._objective(stage), batches, evaluate, "cider")
 
     def _objective(self, stage: Stage) -> Objective:
-        hiding = Hiding(stage.hide_features, stage.hide_channels, stage.hide_words)
+        input_dropout = InputDropout(stage.hide_features, stage.hide_channels, stage.hide_words)
         if stage.objective == "cross_entropy":
-            return CrossEntropy(self.model, hiding)
+            return CrossEntropy(self.model, input_dropout)
         reward = CiderReward(self.corpus.references(), stage.reward_eos)
-        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples, hiding)
+        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples, input_dropout)
 
     def _cache(self, stage: Stage, dataset: Data | None) -> FeatureCache | None:
         if not stage.cache_features or not isinstance(dataset, Dataset):

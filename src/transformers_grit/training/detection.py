@@ -15,16 +15,17 @@ from datasets import Dataset
 from torch import Tensor
 
 from ..data.detection import DetectionCollator, DetectionData, detection_augmentation, load_detection
+from ..evaluation.batches import Batch, Row, first_rows
+from ..evaluation.detections import detect_dataset, region_states, score_dataset
 from ..hub.loading import load_detector
 from ..model.detection_loss import loss_counts, loss_sums
-from .batches import Batch, Row, TrainingBatches
-from .detection_evaluation import detect_dataset, region_states, score_dataset
-from .detection_start import detector_for, load_detection_start
+from .batches import TrainingBatches
 from .feature_cache import FeatureCache, cache_rows, weights_digest
+from .initial_detector import detector_for, load_detection_start
+from .initial_model import with_image_options
 from .loop import Task
 from .objective import Objective
 from .recipe import DetectionRecipe, Stage
-from .starting import with_image_options
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ class DetectionTraining:
         if data.train is None:
             raise ValueError("The data has no training split.")
         for name, rows in data.validation.items():
-            if not any(rows.take(min(recipe.max_validation_images or len(rows), len(rows)))["labels"]):
+            if not any(first_rows(rows, recipe.max_validation_images)["labels"]):
                 raise ValueError(f"The validation part of {name} has no box to score. Set its validation_size to 0.")
         attributes = (data.attributes or list(model.config.attributes or ())) if recipe.attributes else []
         return cls(recipe, accelerator, data, data.train, detector_for(model, data.labels, attributes), processor)
@@ -107,9 +108,7 @@ class DetectionTraining:
         collate = partial(_collate, collator, self._cache(stage, self.train))
         batches = TrainingBatches.of_stage(self.train, collate, stage, seed, self.accelerator, recipe.num_workers)
         limit = recipe.max_validation_images
-        validation = {
-            name: rows.take(min(limit or len(rows), len(rows))) for name, rows in self.data.validation.items()
-        }
+        validation = {name: first_rows(rows, limit) for name, rows in self.data.validation.items()}
         caches = {name: self._cache(stage, rows) for name, rows in validation.items()}
 
         def evaluate(model: Any) -> dict[str, float]:

@@ -6,7 +6,6 @@ depend on, so that other weights, preprocessing or photos simply never find it.
 
 import hashlib
 import json
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,8 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ..data.collator import CaptionCollator
-from .batches import Row
+from ..evaluation.batches import Row
+from ..files import new_file
 
 Compute = Callable[[Row], dict[str, Tensor]]
 
@@ -76,9 +76,8 @@ class FeatureCache:
 @torch.no_grad()
 def _write_shard(path: Path, rows: Dataset, compute: Compute) -> None:
     tensors = {f"{i}.{name}": _compact(part) for i, row in enumerate(rows) for name, part in compute(row).items()}
-    scratch = path.with_suffix(f".{uuid.uuid4().hex[:8]}.partial")
-    save_file(tensors, scratch, metadata={"format_version": str(FORMAT)})
-    scratch.replace(path)
+    with new_file(path) as scratch:
+        save_file(tensors, scratch, metadata={"format_version": str(FORMAT)})
 
 
 def cache_rows(dataset: Dataset, compute: Compute, folder: Path, accelerator: Accelerator) -> FeatureCache:

@@ -15,8 +15,9 @@ from torch.nn import functional as F
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ..hub.folders import new_folder
-from .batches import Batch, Position, Share, TrainingBatches, derive_seed
+from ..evaluation.batches import Batch
+from ..files import new_folder
+from .batches import Position, Share, TrainingBatches, derive_seed
 from .objective import Objective
 from .optimization import build_optimizer, frozen_modules, rate_factor
 from .recipe import Stage

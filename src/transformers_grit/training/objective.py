@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from .batches import Batch
+from ..evaluation.batches import Batch
 
 
 class Objective(nn.Module):

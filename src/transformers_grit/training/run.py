@@ -14,21 +14,21 @@ from accelerate.utils import set_seed
 from huggingface_hub.errors import StrictDataclassError
 from transformers.utils.logging import set_tqdm_hook
 
+from ..distributed import on_cpu
+from ..files import new_folder
 from ..hub.bundled import BUNDLE
 from ..hub.cards import TrainingSummary, write_model_card
-from ..hub.folders import new_folder
 from ..hub.loading import names_bundled
 from ..model.model_card import inherited_metadata
 from .batches import derive_seed
 from .captioning import CaptionTraining
 from .detection import DetectionTraining
 from .loop import StageTrainer
+from .old_checkpoints import match_checkpoint
 from .optimization import frozen_modules
-from .processes import on_cpu
 from .publisher import Publisher
 from .recipe import DetectionRecipe, Recipe, RunOptions, Stage, StageOptions
 from .run_folder import StageFolder, check_run_folder, claim_run_folder
-from .upgrading import match_checkpoint
 
 logger = logging.getLogger(__name__)
 

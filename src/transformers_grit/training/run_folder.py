@@ -15,6 +15,8 @@ from accelerate import Accelerator
 from accelerate.utils import SCALER_NAME
 from filelock import FileLock, Timeout
 
+from ..files import new_file
+
 FORMAT = 1
 RUN_FILE = "run.json"
 LOCK_FILE = ".lock"
@@ -72,9 +74,8 @@ def claim_run_folder(folder: Path, identity: dict[str, Any], accelerator: Accele
             raise FileExistsError(f"A run is training in {folder} right now.") from None
         for left_by_a_kill in folder.glob(".model.*.partial"):
             shutil.rmtree(left_by_a_kill)
-        scratch = folder / f".{RUN_FILE}"
-        scratch.write_text(json.dumps({"format": FORMAT, **identity}, indent=2), encoding="utf-8")
-        scratch.replace(folder / RUN_FILE)
+        with new_file(folder / RUN_FILE) as scratch:
+            scratch.write_text(json.dumps({"format": FORMAT, **identity}, indent=2), encoding="utf-8")
     try:
         accelerator.wait_for_everyone()
         yield
@@ -141,8 +142,8 @@ class StageFolder:
         """Accelerate resumes in fp16 only with a scaler's state, which a run in another precision did not save."""
         scaler = self.accelerator.scaler
         if scaler is not None and self.accelerator.is_main_process and not (checkpoint / SCALER_NAME).exists():
-            torch.save(scaler.state_dict(), checkpoint / f".{SCALER_NAME}")
-            (checkpoint / f".{SCALER_NAME}").rename(checkpoint / SCALER_NAME)
+            with new_file(checkpoint / SCALER_NAME) as scratch:
+                torch.save(scaler.state_dict(), scratch)
         self.accelerator.wait_for_everyone()
 
     def _prune(self, progress: Progress) -> None:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from datasets import Dataset, Image, Value
 
-from ..data import CaptionSource, load_captions, load_split
-from ..data.arrow_sources import is_saved_dataset, open_hub, open_parquet, open_saved
-from ..data.splits import UNSPLIT, canonical_split
+from ...data import CaptionSource, load_captions, load_split
+from ...data.arrow_sources import is_saved_dataset, open_hub, open_parquet, open_saved
+from ...data.splits import UNSPLIT, canonical_split
 from .finding import Item, is_address
 
 PICTURE_COLUMNS = ("image", "img", "image_url", "url", "file_name", "path")

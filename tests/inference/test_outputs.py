@@ -6,10 +6,10 @@ import os
 
 import pytest
 
-from transformers_grit.library.finding import Item
-from transformers_grit.library.formats import Csv, JsonLines
-from transformers_grit.library.outputs import RowFile
-from transformers_grit.library.worklist import Worklist
+from transformers_grit.inference.photo_library.finding import Item
+from transformers_grit.inference.photo_library.formats import Csv, JsonLines
+from transformers_grit.inference.photo_library.outputs import RowFile
+from transformers_grit.inference.photo_library.worklist import Worklist
 
 NAMES = ["a.jpg", '=b "c".jpg', "two\nlines}.png", "写真\u2028.jpg", os.fsdecode(b"\xff.jpg"), "https://x/y?a={b}"]
 FORMATS = [JsonLines(["caption", "score"]), Csv(1, [])]

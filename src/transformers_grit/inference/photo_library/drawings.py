@@ -7,6 +7,8 @@ from urllib.parse import urlparse
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from ...files import new_file
+
 MARK = ("Software", "transformers-grit")
 MARK_WITHIN_BYTES = 128
 DATA_SET_ROW = re.compile(r"([^/]*)#([^/]*/)?(\d+)$")
@@ -24,10 +26,10 @@ def save_drawing(drawing: Image.Image, folder: Path, source: str) -> None:
         number += 1
         path = folder / f"{stem}-{number}.png"
     folder.mkdir(parents=True, exist_ok=True)
-    scratch, notes = folder / ".drawing.partial", PngInfo()
+    notes = PngInfo()
     notes.add_text(*MARK)
-    drawing.save(scratch, "PNG", pnginfo=notes, icc_profile=None)
-    scratch.replace(path)
+    with new_file(path) as scratch:
+        drawing.save(scratch, "PNG", pnginfo=notes, icc_profile=None)
 
 
 def is_drawing(name: str) -> bool:

@@ -9,8 +9,8 @@ from transformers import AutoConfig
 
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.training import train
+from transformers_grit.training.old_checkpoints import weight_names
 from transformers_grit.training.run_folder import StageFolder
-from transformers_grit.training.upgrading import weight_names
 
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}
 

@@ -26,7 +26,7 @@ def _leave_out(states: Tensor, mask: Tensor | None, share: float, always: int = 
 
 
 @dataclass(frozen=True)
-class Hiding:
+class InputDropout:
     """
     Attributes:
         features: The share of grid cells and of regions that are left out.

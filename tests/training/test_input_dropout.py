@@ -4,7 +4,7 @@ import torch
 from transformers_grit import GritConfig
 from transformers_grit.model.extractor import GritExtractedFeatures
 from transformers_grit.training import DetectionRecipe, train
-from transformers_grit.training.hiding import Hiding
+from transformers_grit.training.input_dropout import InputDropout
 
 VIT = {"model_type": "dinov2"}
 
@@ -20,7 +20,7 @@ def numbered():
 @pytest.mark.parametrize("class_token", [False, True])
 def test_each_image_loses_its_share_of_the_real_features(numbered, class_token):
     config = GritConfig(backbone_config=VIT, backbone_class_token=class_token)
-    draws = [Hiding(features=0.5).of_features(numbered, config) for _ in range(20)]
+    draws = [InputDropout(features=0.5).of_features(numbered, config) for _ in range(20)]
     for grid, mask, regions in draws:
         assert len(grid[0, :, 0].unique()) == grid.shape[1] == 5
         assert mask[0].all()
@@ -32,7 +32,7 @@ def test_each_image_loses_its_share_of_the_real_features(numbered, class_token):
 
 
 def test_an_image_loses_the_same_channels_throughout(numbered):
-    grid, _, regions = Hiding(channels=0.25).of_features(numbered, GritConfig())
+    grid, _, regions = InputDropout(channels=0.25).of_features(numbered, GritConfig())
     for states, original in ((grid, numbered.grid), (regions, numbered.regions)):
         lost = states == 0
         assert torch.equal(lost.all(1), lost.any(1))
@@ -44,7 +44,7 @@ def test_an_image_loses_the_same_channels_throughout(numbered):
 def test_words_become_padding_but_never_the_first():
     torch.manual_seed(0)
     config, words = GritConfig(), torch.full((100, 10), 7)
-    hidden = Hiding(words=0.3).of_words(words, config) == config.pad_token_id
+    hidden = InputDropout(words=0.3).of_words(words, config) == config.pad_token_id
     assert not hidden[:, 0].any()
     assert hidden[:, 1:].float().mean() == pytest.approx(0.3, abs=0.05)
     assert (words == 7).all()

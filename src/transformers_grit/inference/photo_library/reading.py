@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..model.downloads import MAX_DOWNLOAD_BYTES, TIMEOUT_SECONDS
-from ..model.drawing import preview_of
-from ..model.pictures import Picture, read_picture
-from ..model.pipeline_inputs import ResizedPicture
+from ...model.downloads import MAX_DOWNLOAD_BYTES, TIMEOUT_SECONDS
+from ...model.drawing import preview_of
+from ...model.pictures import Picture, read_picture
+from ...model.pipeline_inputs import ResizedPicture
 from .finding import Item
 
 Row = dict[str, Any]
@@ -61,7 +61,7 @@ class Reader:
     def _source(self, item: Item) -> Any:
         if item.table is None or item.row is None:
             return item.name
-        from ..data.photo_sources import readable
+        from ...data.photo_sources import readable
 
         return readable(self.tables[item.table](item.row))
 

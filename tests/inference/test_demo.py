@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from transformers import pipeline
 
-from transformers_grit.demo import launch
+from transformers_grit.inference.demo import launch
 
 PATIENCE = 60_000
 

@@ -8,9 +8,9 @@ import tracemalloc
 import pytest
 from PIL import Image
 
-from transformers_grit.library.finding import Item
-from transformers_grit.library.reading import Outcome, in_batches
-from transformers_grit.library.worklist import Worklist
+from transformers_grit.inference.photo_library.finding import Item
+from transformers_grit.inference.photo_library.reading import Outcome, in_batches
+from transformers_grit.inference.photo_library.worklist import Worklist
 from transformers_grit.model.pipeline_inputs import ResizedPicture
 
 PHOTOS = 150

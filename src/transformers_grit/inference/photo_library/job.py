@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..model.pipeline_inputs import ResizedPicture
-from .finding import find_items, names_a_data_set
+from ...distributed import Processes
+from ...model.pipeline_inputs import ResizedPicture
+from .finding import find_items, is_address, names_a_data_set
 from .outputs import Output, RowRefusedError
 from .reading import Outcome, Reader, Row, in_batches
-from .team import Team
 from .worklist import Worklist
 
 logger = logging.getLogger(__name__)
@@ -38,11 +38,17 @@ class Library:
         data = [*filter(names_a_data_set, self.sources), *self.data]
         self.sources = [source for source in self.sources if source not in data]
         if data:
-            from .tables import open_tables
+            from .data_sets import open_tables
 
             self.tables = [table for source in data for table in open_tables(source, self.split, self.image_column)]
         elif self.split or self.image_column:
             raise ValueError("--split and --image-column are for a data set: name one with --data.")
+
+    @property
+    def is_one_picture(self) -> bool:
+        if self.tables or len(self.sources) != 1:
+            return False
+        return is_address(self.sources[0]) or not Path(self.sources[0]).is_dir()
 
     def worklist(self) -> Worklist:
         worklist = Worklist()
@@ -58,7 +64,7 @@ class Job:
     """
     Attributes:
         run: The rows of a batch, without their `image`.
-        open_output: Called on the first process alone, as is `draw`, which gets each outcome before it is written.
+        open_output: Called on the main process alone, as is `draw`, which gets each outcome before it is written.
         batches_in_a_window: Pictures are sorted by shape within so many batches, and as many are read ahead.
     """
 
@@ -71,20 +77,21 @@ class Job:
     batches_in_a_window: int = 4
 
     @contextmanager
-    def start(self, team: Team) -> Iterator[tuple[int, int, Iterator[Outcome]]]:
+    def start(self, processes: Processes) -> Iterator[tuple[int, int, Iterator[Outcome]]]:
         """The number of items, the number done before, and the outcomes of the rest as they are written."""
-        worklist = self.library.worklist() if team.leads else Worklist()
-        with self.open_output() if team.leads else Output() as output:
+        worklist = self.library.worklist() if processes.is_main else Worklist()
+        with self.open_output() if processes.is_main else Output() as output:
             output.resume(worklist)
             total, done = worklist.counts()
             if done:
                 logger.info("%d of %d pictures are done already, and stay as they are.", done, total)
-            yield total, done, (self._store(outcome, output) for outcome in self._outcomes(worklist, team))
+            yield total, done, (self._store(outcome, output) for outcome in self._outcomes(worklist, processes))
 
-    def _outcomes(self, worklist: Worklist, team: Team) -> Iterator[Outcome]:
-        for window in self.reader.read_ahead(team.deal(worklist.windows(self.batches_in_a_window * self.batch_size))):
-            yield from team.collect(in_batches(window, self.batch_size, self.run))
-        team.part()
+    def _outcomes(self, worklist: Worklist, processes: Processes) -> Iterator[Outcome]:
+        windows = worklist.windows(self.batches_in_a_window * self.batch_size)
+        for window in self.reader.read_ahead(processes.deal(windows)):
+            yield from processes.collect(in_batches(window, self.batch_size, self.run))
+        processes.leave()
 
     def _store(self, outcome: Outcome, output: Output) -> Outcome:
         if outcome.row is None:

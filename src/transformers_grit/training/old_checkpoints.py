@@ -1,4 +1,4 @@
-"""Runs that began from grit-mini before it read its backbone's class token."""
+"""Resumes a run that began from a grit-mini without the backbone's class token."""
 
 import logging
 from collections.abc import Iterable

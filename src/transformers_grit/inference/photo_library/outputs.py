@@ -6,11 +6,13 @@ import os
 import sys
 from collections.abc import Collection
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
+from ...files import new_file
 from .finding import is_address
 from .formats import Format
 from .reading import Row
@@ -24,17 +26,6 @@ DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # they may l
 
 class RowRefusedError(OSError):
     """One picture's row could not be stored, and the others' may well be."""
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Write `path` whole or not at all. A killed run's scratch file is taken over by the next."""
-    scratch = path.with_name(f".{path.name[:50]}.partial")
-    scratch.unlink(missing_ok=True)
-    try:
-        scratch.write_bytes(content)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 class Output(ExitStack):
@@ -133,7 +124,8 @@ class RowFile(Output):
         here, folder = Path.cwd().resolve(), self.path.parent.resolve()
         start = os.path.relpath(here, folder) if here.drive == folder.drive else str(here)  # the two may move together
         stored = {"format_version": SETTINGS_VERSION, "settings": self.settings, "started_in": start}
-        _replace(self.settings_path, json.dumps(stored).encode())
+        with new_file(self.settings_path) as scratch:
+            scratch.write_text(json.dumps(stored), encoding="utf-8")
         self.file.write(self.separator if self.kept else self.records.header)
         return self.file
 
@@ -172,15 +164,36 @@ class TextFiles(Output):
             return
         path, lines = self._path(row["image"]), [caption["caption"] + "\n" for caption in row.get("captions", [row])]
         try:
-            _replace(path, "".join(lines).encode())
+            with new_file(path) as scratch:
+                scratch.write_bytes("".join(lines).encode())
         except OSError as error:
             raise RowRefusedError(f"{path} can't be written: {error.strerror}") from error
 
 
-def row_output(
-    path: Path | None, records: Format, settings: dict[str, Any], overwrite: bool, superseded: Collection[str] = ()
-) -> Output:
-    if path is None or (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS):
-        return Stream(records, path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return RowFile(path, records, settings, overwrite, superseded)
+@dataclass
+class Destination:
+    """Where a run is told to write, before its model is known.
+
+    Attributes:
+        format: `jsonl`, `csv` or `txt`. Without one, the rows go to `printer`.
+    """
+
+    path: Path | None
+    format: str | None
+    overwrite: bool
+    printer: Output
+
+    def __post_init__(self) -> None:
+        if self.path is not None and self.path.is_dir():
+            raise IsADirectoryError(f"--output must name a file, but {self.path} is a folder.")
+
+    def open(self, records: Format, settings: dict[str, Any], superseded: Collection[str] = ()) -> Output:
+        path = self.path
+        if self.format is None:
+            return self.printer
+        if self.format == "txt":
+            return TextFiles(self.overwrite)
+        if path is None or (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS):
+            return Stream(records, path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return RowFile(path, records, settings, self.overwrite, superseded)

@@ -1,19 +1,18 @@
-"""What `grit caption` and `grit detect` share: progress and failures."""
+"""What a run over pictures prints: its rows, its progress and its failures."""
 
 import logging
 import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
 import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from ..library.outputs import Output
-from ..library.reading import Row
-from ..library.run import Job
-from ..library.team import Team
+from ..distributed import Processes
+from ..inference.photo_library.job import Job
+from ..inference.photo_library.outputs import Output
+from ..inference.photo_library.reading import Row
 
 PROGRESS_LINES = 100
 
@@ -30,22 +29,17 @@ class Printer(Output):
             print("\t".join(map(typer.format_filename, cells)), flush=True)
 
 
-def join_team() -> Team:
-    team = Team()
-    if not team.leads:
+def main_speaks(processes: Processes) -> Processes:
+    """Of several processes, only the main one shows progress and warnings."""
+    if not processes.is_main:
         logging.getLogger("transformers_grit").setLevel(logging.ERROR)
-    return team
+    return processes
 
 
-def check_output(output: Path | None) -> None:
-    if output is not None and output.is_dir():
-        raise IsADirectoryError(f"--output must name a file, but {output} is a folder.")
-
-
-def run_job(job: Job, team: Team, title: str) -> None:
+def run_job(job: Job, processes: Processes, title: str) -> None:
     """Pictures that fail are named as they come, and are an error at the end."""
     failures, console = 0, Console(stderr=True)
-    with warnings.catch_warnings(), job.start(team) as (total, done, outcomes):
+    with warnings.catch_warnings(), job.start(processes) as (total, done, outcomes):
         warnings.filterwarnings("ignore", module="PIL")  # they name no file, and a failure is reported anyway
         is_long = total > job.batch_size
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())

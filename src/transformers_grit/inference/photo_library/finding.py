@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.picture_files import HEADER_BYTES, PICTURE_SUFFIXES, format_of
+from ...model.picture_files import HEADER_BYTES, PICTURE_SUFFIXES, format_of
 from .drawings import is_drawing
 
 logger = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from typing import Any
 
 import gradio as gr
 
-from .hub.bundled import SAMPLE_PHOTO
-from .model.downloads import MAX_DOWNLOAD_BYTES
-from .model.drawing import draw_words
-from .model.pipeline_grit import GritCaptioningPipeline
+from ..hub.bundled import SAMPLE_PHOTO
+from ..model.downloads import MAX_DOWNLOAD_BYTES
+from ..model.drawing import draw_words
+from ..model.pipeline_grit import GritCaptioningPipeline
 
 NUM_CAPTIONS = 5
 CACHE_SECONDS = 3600

@@ -11,8 +11,8 @@ from ..data.detection.labels import fold_name
 from ..hub.loading import locate_model
 from ..model.image_processing_grit import DETECTION_SIZE, GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
+from .initial_model import check_config_keys, load_pretrained, new_captioner
 from .recipe import ModelOptions
-from .starting import check_config_keys, load_pretrained, new_captioner
 
 logger = logging.getLogger(__name__)
 

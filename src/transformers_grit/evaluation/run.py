@@ -1,0 +1,118 @@
+"""A whole evaluation: reading a split, running the models on it, and writing the results."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset, Image
+
+from ..data import check_dataset, load_split
+from ..data.detection import DetectionCollator, load_detection
+from ..data.report import BROKEN_PHOTO, MISSING_PHOTO
+from ..distributed import Processes
+from ..files import is_unused, require_unused
+from ..metrics import Scores
+from .batches import first_rows
+from .captions import caption_dataset
+from .detections import detect_dataset
+from .result_files import write_box_results, write_caption_results
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_FOLDER = "evaluation"
+
+
+def unused_folder() -> Path:
+    names = itertools.chain([DEFAULT_FOLDER], (f"{DEFAULT_FOLDER}-{number}" for number in itertools.count(2)))
+    return next(path for path in map(Path, names) if is_unused(path))
+
+
+@dataclass
+class Evaluation:
+    """Its methods return the scores, if there are any, on the main process.
+
+    Attributes:
+        source: The options of a caption or detection source, other than its path, which is `data`.
+        folder: A new or empty one, for the results.
+        release_protocol: Whether batches are padded and repeated words collapsed, as in the release.
+    """
+
+    data: str
+    source: dict[str, Any]
+    split: str
+    folder: Path
+    processes: Processes
+    batch_size: int = 16
+    limit: int | None = None
+    skip_broken: bool = False
+    release_protocol: bool = False
+
+    def __post_init__(self) -> None:
+        require_unused(self.folder)
+
+    def of_captioners(
+        self,
+        captioners: Sequence[tuple[Any, Any]],
+        title: str,
+        metrics: Sequence[str],
+        score_options: dict[str, Any],
+        nocaps: bool | None = None,
+        **search: Any,
+    ) -> Scores | None:
+        """Several (model, processor) pairs make an ensemble. `nocaps` is told from the data, unless it is given."""
+        if "clip_score" in metrics:  # a missing model should cost no captions
+            from ..metrics.clip_score import clip_processor
+
+            clip_processor(score_options["clip_model"])
+        dataset = self._checked(first_rows(load_split(self.data, self.split, **self.source), self.limit))
+        if nocaps is None:
+            nocaps = "domain" in dataset.column_names or "nocaps" in Path(self.data).name.lower()
+        self._make_folder()
+        rows = caption_dataset(captioners, dataset, self.batch_size, self.release_protocol, nocaps, **search)
+        self.processes.leave()  # scoring can outlast the other processes' patience
+        if not self.processes.is_main:
+            return None
+        scores = write_caption_results(self.folder, title, rows, dataset, metrics, **score_options)
+        logger.info("Wrote the results for %d images to %s.", len(rows), self.folder)
+        return scores
+
+    def of_detector(self, model: Any, image_processor: Any) -> Scores | None:
+        model.config.padded_batches |= self.release_protocol
+        source = self.source | {"path": self.data, "decode_photos": self.skip_broken}
+        label_map = {name: index for index, name in model.config.id2label.items()}
+        data = load_detection(source, label_map=label_map, attributes=[], split=self.split)
+        if data.report:
+            logger.warning("%s", data.report)
+        [(name, dataset)] = data.validation.items()
+        if not (category_ids := data.category_ids[name]):
+            raise ValueError(
+                f"The detector knows none of the classes of {name}. Was it converted with its --label-map?"
+            )
+        dataset, collate = first_rows(dataset, self.limit), DetectionCollator(image_processor)
+        self._make_folder()
+        predictions = detect_dataset(model, image_processor, dataset, collate, list(category_ids), self.batch_size)
+        self.processes.leave()
+        if not self.processes.is_main:
+            return None
+        scores = write_box_results(self.folder, predictions, dataset, category_ids)
+        logger.info("Wrote the results for %d images to %s.", len(dataset), self.folder)
+        return scores
+
+    def _checked(self, dataset: Dataset) -> Dataset:
+        """Scores on fewer photos are not comparable, so leaving any out must be asked for."""
+        checked, report = check_dataset(dataset.cast_column("image", Image(decode=False)), require_captions=False)
+        if not self.skip_broken and {MISSING_PHOTO, BROKEN_PHOTO} & report.problems.keys():
+            raise ValueError(
+                f"Some photos can't be read:\n{report}\nMend them, or pass --skip-broken to leave them out."
+            )
+        if report:
+            logger.warning("Left out:\n%s", report)
+        return checked
+
+    def _make_folder(self) -> None:
+        """Before the model runs, so that a folder that can't be made costs no work."""
+        if self.processes.is_main:
+            self.folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,1 @@
+"""Using a trained model: over a photo library, and in the demo."""

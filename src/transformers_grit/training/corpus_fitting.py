@@ -1,0 +1,77 @@
+"""Fits a captioner to its training captions, and says where they don't suit it."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from ..model.generation_grit import RELEASE_SEARCH
+from ..model.modeling_grit import GritForCaptioning
+from ..model.processing_grit import GritProcessor
+from ..model.tokenization_grit import GritTokenizer
+from .corpus import CaptionCorpus
+from .initial_model import with_image_options
+from .recipe import Recipe, Stage
+from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_token_ids, widest_beam
+
+logger = logging.getLogger(__name__)
+
+# Above this share of unknown words, or of captions that are too long, the defaults do not suit the data.
+NOTABLE_SHARE = 0.1
+
+
+def fit_to_corpus(
+    model: GritForCaptioning, processor: GritProcessor, corpus: CaptionCorpus, recipe: Recipe
+) -> GritProcessor:
+    """Give `model` a vocabulary and a caption length for the corpus, in place, and return its processor."""
+    if model.config.emotions:
+        _check_emotions(model.config.emotions, corpus)
+    vocabulary = recipe.vocabulary
+    if len(processor.tokenizer) == len(GritTokenizer()):
+        tokenizer = choose_tokenizer(None, corpus.captions(), "new", vocabulary.min_count, vocabulary.tokenizer)
+        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        use_token_ids(model, tokenizer)
+    else:
+        tokenizer = adapt_vocabulary(model, processor, corpus.captions(), **vocabulary.model_dump()).tokenizer
+    counts = TokenCounts.of(tokenizer, corpus.captions())
+    _report_words(counts, len(tokenizer))
+    _fit_length(model, counts, recipe.resolved_stages())
+    for stage in recipe.resolved_stages():
+        if stage.objective == "self_critical" and stage.num_samples > widest_beam(model):
+            raise ValueError(f"num_samples is {stage.num_samples}; this vocabulary allows {widest_beam(model)}.")
+    return GritProcessor(with_image_options(processor.image_processor, recipe.model), tokenizer)
+
+
+def _check_emotions(emotions: Sequence[str], corpus: CaptionCorpus) -> None:
+    if "emotions" not in corpus.train.column_names:
+        raise ValueError("The model predicts emotions, but the data has no emotion column.")
+    counts = Counter(corpus.emotions())
+    if not (labelled := sum(counts[name.lower()] for name in emotions)):
+        found = ", ".join(repr(name) for name, _ in counts.most_common(10))
+        raise ValueError(f"No training caption has one of the model's emotions, {list(emotions)}. They have {found}.")
+    logger.info("%d of %d training captions have one of the model's emotions.", labelled, counts.total())
+    if unseen := [name for name in emotions if not counts[name.lower()]]:
+        logger.warning("No training caption has the emotion %s.", " or ".join(unseen))
+
+
+def _report_words(counts: TokenCounts, size: int) -> None:
+    share = counts.unknown_share
+    logger.info("The vocabulary has %d tokens; %.2f%% of the training words are unknown.", size, 100 * share)
+    if share > NOTABLE_SHARE:
+        logger.warning("The model can't write unknown words. Set vocabulary.mode to extend and lower its min_count.")
+    if counts.first_wordless is not None:
+        logger.warning(
+            "Captions without a word teach the model to say nothing: %d, such as %r.",
+            counts.lengths[0],
+            counts.first_wordless,
+        )
+
+
+def _fit_length(model: GritForCaptioning, counts: TokenCounts, stages: Sequence[Stage]) -> None:
+    """The release's 20 tokens suit COCO, and would cut most captions that go by character or sub-word."""
+    longest = max(stage.max_caption_tokens for stage in stages) - 2  # less <bos> and <eos>
+    if (share := counts.share_above(longest)) > NOTABLE_SHARE:
+        logger.warning("max_caption_tokens cuts %.0f%% of the training captions.", 100 * share)
+    written = (model.generation_config.max_new_tokens or RELEASE_SEARCH["max_new_tokens"]) - 1
+    if written < longest and counts.share_above(written) > NOTABLE_SHARE:
+        model.generation_config.max_new_tokens = min(max(counts.lengths), longest) + 1
+        logger.info("The captions are long: max_new_tokens is now %d.", model.generation_config.max_new_tokens)
