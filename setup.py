@@ -3,16 +3,19 @@
 from setuptools import setup
 
 CAPTIONING = [
+    "charset-normalizer>=3.4",
     "filelock>=3.16",
+    "gdown>=7.0",
     "huggingface-hub>=2.0",
     "jinja2>=3.1",
     "numpy>=2.0",
     "pillow>=11.3",
+    "requests>=2.32",
     "rich>=14.0",
     "safetensors>=0.8",
     "tokenizers>=0.23",
-    "torch>=2.9",
-    "torchvision>=0.24",
+    "torch>=2.10",  # before it, `weights_only` can be made to run code (GHSA-63cw-57p8-fm3p)
+    "torchvision>=0.25",
     "transformers>=5.27,<6",
     "typer>=0.20",
 ]
@@ -22,7 +25,6 @@ extras = {
     "kernels": ["kernels>=0.19.1"],
     "eval": [
         "accelerate>=1.16",
-        "charset-normalizer>=3.4",
         "datasets>=5.0",
         "evaluate>=0.4.6",
         "faster-coco-eval>=1.7",
@@ -45,12 +47,15 @@ extras["dev"] = [
     *extras["demo"],
     "hypothesis",
     "mypy",
+    "omegaconf",
     "playwright",
-    "pytest",
+    "pytest>=8.4",
+    "pytest-xdist",
     "ruff",
     "setuptools>=77",
     "tensorboard",
     "types-PyYAML",
+    "types-requests",
 ]
 
 setup(install_requires=CAPTIONING, extras_require=extras)

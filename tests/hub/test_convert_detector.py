@@ -9,7 +9,7 @@ from transformers_grit.hub.release_files import read_names
 
 KEYS = json.loads((Path(__file__).parents[1] / "parity/detector.keys.json").read_text())
 ATTRIBUTE_HEAD = {
-    "od_cls_embed.weight": (1849, 8),
+    "od_cls_embed.weight": (1850, 8),
     "attr_linear1.weight": (16, 520),
     "attr_linear1.bias": (16,),
     "attr_linear2.weight": (400, 16),

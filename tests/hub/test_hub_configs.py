@@ -37,7 +37,9 @@ def test_every_folder_is_checked():
 def test_a_captioner_is_that_of_its_recipe(name):
     options = load_recipe(ROOT / f"examples/recipes/{RECIPES[name]}.yaml").model
     config = GritConfig(architectures=["GritForCaptioning"], dtype="float32", **options.config)
-    assert stored(name, "config") == fields(config)
+    if name == "grit-coco":
+        config.max_position_embeddings = 54  # the released weights have a stored table; new ones compute theirs
+    assert fields(GritConfig.from_pretrained(ROOT / "hub_configs" / name)) == fields(config)
     assert stored(name, "preprocessor_config") == fields(GritImageProcessor(options.image_size))
     search = stored(name, "generation_config")
     masked = search["suppress_tokens"] if name == "grit-coco" else None
@@ -55,8 +57,8 @@ def test_grit_coco_masks_what_the_released_vocabulary_needs(real_data):
 
 def test_the_detector_has_the_released_shape():
     config = GritConfig.from_pretrained(ROOT / "hub_configs/grit-detector")
-    expected = fields(GritConfig(architectures=["GritForObjectDetection"], dtype="float32"))
-    assert stored("grit-detector", "config") == expected | {"num_labels": DETECTOR_CLASSES}
+    expected = GritConfig(architectures=["GritForObjectDetection"], dtype="float32", num_labels=DETECTOR_CLASSES)
+    assert fields(config) == fields(expected)
     assert stored("grit-detector", "preprocessor_config") == fields(GritImageProcessor(DETECTION_SIZE))
     with torch.device("meta"):
         assert GritForObjectDetection(config).detection_heads.class_heads[0].out_features == DETECTOR_CLASSES

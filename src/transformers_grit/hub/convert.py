@@ -1,14 +1,17 @@
 """The authors' checkpoints as model folders."""
 
+import errno
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
-from ..model.caption_generator import sinusoids
+from ..files import new_folder, require_unused
 from ..model.configuration_grit import GritConfig
 from ..model.generation_grit import default_generation_config
 from ..model.image_processing_grit import DETECTION_SIZE, GritImageProcessor
@@ -17,19 +20,10 @@ from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.swin_windows import relative_position_index
 from ..model.tokenization_grit import masked_token_ids
-from .folders import new_folder, require_unused
 from .release_files import read_checkpoint, read_names, read_vocabulary
-from .release_keys import POSITION_INDEX, POSITION_TABLE, UNUSED, listed_keys, release_key
+from .release_keys import CLASS_EMBEDDING, POSITION_INDEX, POSITION_TABLE, UNUSED, listed_keys, release_key
 
 FilePath = str | os.PathLike[str]
-
-
-def _equals_derived(key: str, tensor: Tensor, config: GritConfig) -> bool:
-    if key == POSITION_TABLE:
-        tensor, derived = tensor[1:], sinusoids(torch.arange(1, len(tensor)), config.hidden_size)
-    else:
-        derived = relative_position_index(config.swin_window_size)
-    return tensor.shape == derived.shape and torch.allclose(tensor.float(), derived.float(), atol=1e-2)
 
 
 def _length(weights: Mapping[str, Tensor], key: str, default: int, axis: int = 0) -> int:
@@ -46,6 +40,8 @@ def convert_weights(weights: Mapping[str, Tensor]) -> GritForCaptioning:
     config = GritConfig(
         grid_memory_slots=_length(weights, "grid_net.layers.0.mhatt.attention.m_k", 0, axis=1),
         vocab_size=_length(weights, "cap_generator.word_emb.weight", GritConfig.vocab_size),
+        # The release's table is noise that training never changed, so it is a weight. Its row 0 is for padding.
+        max_position_embeddings=max(_length(weights, POSITION_TABLE, 0) - 1, 1),
     )
     return _filled(GritForCaptioning, config, weights, "captioner")
 
@@ -61,8 +57,10 @@ def convert_detector_weights(
         config.attributes = read_names(
             attribute_names, _length(weights, "attr_head.attr_linear2.weight", 1), "attribute"
         )
-        config.attribute_embed_dim = _length(weights, "attr_head.od_cls_embed.weight", 1, axis=1)
+        config.attribute_embed_dim = _length(weights, CLASS_EMBEDDING, 1, axis=1)
         config.attribute_hidden_size = _length(weights, "attr_head.attr_linear1.weight", 1)
+        if _length(weights, CLASS_EMBEDDING, 0) > len(labels):  # no prediction looks up a row past the last class
+            weights[CLASS_EMBEDDING] = weights[CLASS_EMBEDDING][: len(labels)]
     elif attribute_names is not None:
         raise ValueError(f"This detector has no attribute head for the names in {attribute_names}.")
     return _filled(GritForObjectDetection, config, weights, "detector", prefix="detector.")
@@ -85,8 +83,9 @@ def _filled(model_class: Any, config: GritConfig, weights: Mapping[str, Tensor],
             misshapen.append(f"{key} is {tuple(weights[key].shape)}, not {shape}")
             continue
         converted[name] = weights[key] if third is None else weights[key].chunk(3)[third]
-    tables = {key for key in weights if key == POSITION_TABLE or POSITION_INDEX.fullmatch(prefix + key)}
-    altered = [key for key in tables if not _equals_derived(key, weights[key], config)]
+    tables = {key for key in weights if POSITION_INDEX.fullmatch(prefix + key)}
+    derived = relative_position_index(config.swin_window_size)
+    altered = [key for key in tables if not torch.equal(weights[key].long(), derived)]
     unknown = [key for key in weights.keys() - used - tables if not UNUSED.fullmatch(prefix + key)]
     problems = [
         *listed_keys("unknown keys", unknown),
@@ -116,6 +115,16 @@ def convert_checkpoint(
         label_map: A detector's class names, as JSON. `attribute_names` are those of its attributes.
     """
     require_unused(output)
+    model, processor = convert_release(checkpoint, vocab, label_map, attribute_names)
+    with new_folder(output) as folder:
+        save_model(model, processor, folder)
+    return model.config
+
+
+def convert_release(
+    checkpoint: FilePath, vocab: FilePath | None, label_map: FilePath | None, attribute_names: FilePath | None
+) -> tuple[Any, Any]:
+    """The model in a released `.pth`, and its processor."""
     tokenizer = None if vocab is None else read_vocabulary(vocab)
     weights = read_checkpoint(checkpoint)
     model: Any
@@ -136,7 +145,14 @@ def convert_checkpoint(
             raise ValueError(f"{vocab} has {len(tokenizer)} words, but {checkpoint} has {model.config.vocab_size}.")
         model.generation_config = default_generation_config(model.config, masked_token_ids(tokenizer))
         processor = GritProcessor(GritImageProcessor(), tokenizer)
-    with new_folder(output) as folder:
+    return model, processor
+
+
+def save_model(model: Any, processor: Any, folder: Path) -> None:
+    try:
         model.save_pretrained(folder)
-        processor.save_pretrained(folder)
-    return model.config
+    except SafetensorError as error:  # it has the system's error only in its text
+        number = re.search(r"os error (\d+)", str(error))
+        code = int(number[1]) if number else errno.EIO
+        raise OSError(code, f"The weights can't be written: {os.strerror(code)}") from error
+    processor.save_pretrained(folder)

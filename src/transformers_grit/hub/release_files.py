@@ -8,29 +8,47 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..model.tokenization_grit import SPECIAL_TOKENS, GritTokenizer
 
+# What the release pickles beside its weights: NumPy scores, and a detector's OmegaConf settings.
+DISCARDED_TYPES = (
+    *("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype"),
+    *("omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig", "omegaconf.nodes.AnyNode"),
+    *("omegaconf.base.ContainerMetadata", "omegaconf.base.Metadata"),
+    *("typing.Any", "builtins.dict", "builtins.list", "builtins.int"),
+)
 
-def _numpy_globals() -> list[Any]:
-    """What a NumPy number needs to be unpickled, under the module names of NumPy 1 and 2."""
-    rebuild_scalar = np.float64(0).__reduce__()[0]
-    number_types = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
-    return [(rebuild_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")] + [
-        np.dtype,
-        *number_types,
-    ]
+
+class _Discarded:
+    """Is unpickled in place of each of `DISCARDED_TYPES`, so that none of their code is imported or run."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def _plain_dict(*arguments: Any) -> dict[Any, Any]:
+    """In place of a `defaultdict`, which PyTorch's unpickler refuses to fill. OmegaConf caches values in one."""
+    return {}
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """A released model's weights. Only tensors, plain containers and NumPy numbers are unpickled."""
+    """A released model's weights. Only tensors and plain containers are unpickled."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no checkpoint file {path}.")
+    stand_ins: list[Any] = [
+        (_plain_dict, "collections.defaultdict"),
+        *((_Discarded, name) for name in DISCARDED_TYPES),
+    ]
     try:
-        with torch.serialization.safe_globals(_numpy_globals()):
+        with torch.serialization.safe_globals(stand_ins):
             content = torch.load(path, map_location="cpu", weights_only=True)
-    except (FileNotFoundError, IsADirectoryError, PermissionError):
+    except (PermissionError, MemoryError):
         raise
     except Exception as error:  # torch raises many types for a damaged file
         refused = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
@@ -60,9 +78,9 @@ def read_vocabulary(path: str | os.PathLike[str]) -> GritTokenizer:
     return GritTokenizer(words)
 
 
-def read_names(path: str | os.PathLike[str] | None, count: int, unnamed: str) -> list[str]:
-    """`count` names from a JSON list, or from a map of names to ids or ids to names. The rest are numbered."""
-    content = {} if path is None else _read_json(path)
+def read_name_table(path: str | os.PathLike[str]) -> dict[int, str]:
+    """Names by id, from a JSON list, or from a map of names to ids or of ids to names."""
+    content = _read_json(path)
     names: dict[int, Any]
     try:
         pairs = enumerate(content) if isinstance(content, list) else content.items()
@@ -71,6 +89,12 @@ def read_names(path: str | os.PathLike[str] | None, count: int, unnamed: str) ->
         names = {0: None}
     if not all(isinstance(name, str) for name in names.values()):
         raise ValueError(f"{path} must be a list of names, or map names to ids or ids to names.")
+    return names
+
+
+def read_names(path: str | os.PathLike[str] | None, count: int, unnamed: str) -> list[str]:
+    """`count` names. Those that the file does not give are numbered."""
+    names = {} if path is None else read_name_table(path)
     # Id 0 may be absent, as in VinVL's map. Fewer or higher ids mean that the file is another model's.
     if path is not None and set(names) | {0} != set(range(count)):
         raise ValueError(

@@ -9,14 +9,14 @@ MAX_NAMED_KEYS = 20
 # Stored by the release and never read; a captioner also has no use for the class heads and the last box head.
 UNUSED = re.compile(
     r"cap_generator\.layers\.\d+\.fc_alpha2\.(weight|bias)"
-    r"|cap_generator\.running_(mask_x|seq)"
-    r"|cap_generator\.layers\.\d+\.self_att\.running_(keys|values)"
+    r"|.+\.running_\w+"
     r"|detector\.backbone\.norm[123]\.(weight|bias)"
     r"|detector\.backbone\.layers\.\d\.downsample\.(expansion\.weight|norm2\.(weight|bias))"
     r"|detector\.det_module\.level_embed"
     r"|detector\.det_module\.(class_embed\.\d|bbox_embed\.6\.layers\.\d)\.(weight|bias)"
-    r"|detector\.attr_head\.(od_cls_embed\.weight|attr_linear[12]\.(weight|bias))"
+    r"|detector\.(det_module\.)?attr_head\.(od_cls_embed\.weight|attr_linear[12]\.(weight|bias))"
 )
+CLASS_EMBEDDING = "attr_head.od_cls_embed.weight"
 POSITION_TABLE = "cap_generator.pos_emb.weight"
 POSITION_INDEX = re.compile(r"detector\.backbone\.layers\.\d\.blocks\.\d+\.attn\.relative_position_index")
 
@@ -63,6 +63,7 @@ GRID_RULES: Rules = (
 GENERATOR_RULES: Rules = (
     *LAYER_RULES,
     (r"^embed_tokens\.", "word_emb."),
+    (r"^embed_positions\.", "pos_emb."),
     (r"\.self_attention\.", ".self_att."),
     (r"\.fusion\.norms\.(\w+)\.", r".fusion.attentions.\1.layer_norm."),
     (r"\.fusion\.attentions\.grid\.", ".vis_att1."),
