@@ -1,15 +1,14 @@
 import json
 import shutil
 import socket
-import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import PreTrainedConfig
 
 from transformers_grit.hub import bundled
-from transformers_grit.hub.loading import load_captioner
+from transformers_grit.hub.loading import load_captioner, load_detector
 
 
 @pytest.fixture
@@ -29,9 +28,17 @@ def test_loads_the_saved_weights_in_the_dtype_asked_for(tiny_folder, make_model,
     assert processor.tokenizer.get_vocab() == tiny_processor.tokenizer.get_vocab()
 
 
+def test_the_config_is_read_once(detector_folder, monkeypatch):
+    reads, read = [], PreTrainedConfig.get_config_dict
+    monkeypatch.setattr(
+        PreTrainedConfig, "get_config_dict", lambda name, **rest: reads.append(name) or read(name, **rest)
+    )
+    load_detector(str(detector_folder))
+    assert reads == [str(detector_folder)]
+
+
 def test_grit_mini_is_the_bundled_model_unless_a_folder_has_that_name(tiny_folder, folder, monkeypatch):
-    bundled = SimpleNamespace(grit_mini=lambda: tiny_folder)
-    monkeypatch.setitem(sys.modules, "transformers_grit.hub.bundled", bundled)
+    monkeypatch.setattr(bundled.BundledModel, "folder", lambda _: tiny_folder)
     monkeypatch.chdir(folder.parent)
     assert load_captioner("grit-mini")[0].name_or_path == str(tiny_folder)
     folder.rename("grit-mini")
@@ -42,8 +49,8 @@ def test_grit_mini_is_the_bundled_model_unless_a_folder_has_that_name(tiny_folde
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("grit-coco", "grit convert"),
-        ("grit-detector", "grit convert CHECKPOINT --label-map"),
+        ("grit-coco", "Run `grit download grit-coco`"),
+        ("./grit-detector-vg/", "Run `grit download grit-detector-vg`"),
         ("typo", "no model folder typo"),
         ("./runs/typo", "no model folder ./runs/typo"),
         (".", "no config.json"),

@@ -6,7 +6,7 @@ import typer
 
 
 def push(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A model folder, or grit-mini.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A model folder, or a bundled model's name.")],
     repo_id: Annotated[str, typer.Argument(help="owner/name on the Hub. It is created if need be.")],
     private: Annotated[bool, typer.Option("--private", help="Make a new repository private.")] = False,
     revision: Annotated[str | None, typer.Option(help="The branch to push to.", show_default="main")] = None,

@@ -1,4 +1,4 @@
-"""grit-mini. The package holds only its trained weights; they are joined with the Hub's backbone on first use."""
+"""Our own models. The package holds only their trained weights, which are joined with a Hub backbone on first use."""
 
 import contextlib
 import hashlib
@@ -6,57 +6,108 @@ import json
 import logging
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import cached_assets_path
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
+from ..files import new_folder
 from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.model_card import CARD
+from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
 from .backbones import captioner_from_backbone
-from .folders import new_folder
-from .loading import load_captioner
+from .weights import load_whole_model
 
 logger = logging.getLogger(__name__)
 
-BUNDLE = Path(__file__).with_name("grit-mini")
 SAMPLE_PHOTO = Path(__file__).with_name("sample.jpg")
-BACKBONE = "facebook/dinov2-small"
 BACKBONE_PREFIX = "extractor.backbone.model."
 WEIGHTS = "trained.safetensors"
 SETTINGS = "settings.json"
-# Caption files record these for the weights of earlier releases, in float32, float16, bfloat16 and int8.
-FORMER_FINGERPRINTS = ("972538180fb19b13", "c6d8dd65dea4f0a5", "c1d025abb406cda6", "9c6af3d0ececccbb")
+
+
+@dataclass(frozen=True)
+class BundledModel:
+    """A model whose trained weights, settings and card are in the folder `name` beside this file.
+
+    Args:
+        backbone: The Hub repository of the frozen backbone that it was trained on.
+        terms: Whose weights they are and how they may be used, for `grit download` to say.
+        former_fingerprints: What caption files record for its weights of earlier releases.
+    """
+
+    name: str
+    backbone: str
+    backbone_megabytes: int
+    terms: str
+    former_fingerprints: tuple[str, ...] = ()
+
+    @property
+    def bundle(self) -> Path:
+        return Path(__file__).with_name(self.name)
+
+    def folder(self) -> Path:
+        """An ordinary model folder in the Hugging Face cache, which is made if need be."""
+        # The folder holds a copy of the model's code, so it is made anew when that changes too.
+        code = sorted(Path(__file__).parents[1].glob("model/*.py"))
+        files = [self.bundle / WEIGHTS, self.bundle / SETTINGS, self.bundle / CARD, *code]
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+        folder = cached_assets_path("transformers-grit", subfolder=digest) / self.name
+        if not folder.is_dir():
+            with contextlib.suppress(FileExistsError):  # another process was faster
+                join(self, folder)
+        return folder
+
+
+BUNDLED_MODELS = {
+    model.name: model
+    for model in [
+        BundledModel(
+            "grit-mini",
+            backbone="facebook/dinov2-small",
+            backbone_megabytes=88,
+            terms="grit-mini is our own model, not the paper's. It is for non-commercial use (CC BY-NC 4.0).",
+            # In float32, float16, bfloat16 and int8.
+            former_fingerprints=("972538180fb19b13", "c6d8dd65dea4f0a5", "c1d025abb406cda6", "9c6af3d0ececccbb"),
+        ),
+    ]
+}
+DEFAULT_MODEL = "grit-mini"
+
+BUNDLE = BUNDLED_MODELS["grit-mini"].bundle  # FORWARD
+FORMER_FINGERPRINTS = BUNDLED_MODELS["grit-mini"].former_fingerprints  # FORWARD
 
 
 def grit_mini() -> Path:
-    """The folder of the bundled model, an ordinary model folder in the Hugging Face cache."""
-    # The folder holds a copy of the model's code, so it is made anew when that changes too.
-    files = [BUNDLE / WEIGHTS, BUNDLE / SETTINGS, BUNDLE / CARD, *sorted(Path(__file__).parents[1].glob("model/*.py"))]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
-    folder = cached_assets_path("transformers-grit", subfolder=digest) / "grit-mini"
-    if not folder.is_dir():
-        with contextlib.suppress(FileExistsError):  # another process was faster
-            join(BUNDLE, BACKBONE, folder)
-    return folder
+    """The folder of grit-mini, an ordinary model folder in the Hugging Face cache."""
+    return BUNDLED_MODELS["grit-mini"].folder()
 
 
-def join(bundle: Path, backbone: str, folder: Path) -> None:
+def bundled_model(name: str | None) -> BundledModel | None:
+    """The model of ours that `--model name` means, if any. `None` means the default; a folder of that name wins."""
+    if name is None:
+        return BUNDLED_MODELS[DEFAULT_MODEL]
+    return None if Path(name).is_dir() else BUNDLED_MODELS.get(name)
+
+
+def join(ours: BundledModel, folder: Path) -> None:
     """Write a model folder from a bundle and the backbone that it was trained on."""
+    bundle = ours.bundle
     settings = json.loads((bundle / SETTINGS).read_text(encoding="utf-8"))
     try:
         with quiet_retries():
-            model = captioner_from_backbone(backbone, **settings["config"])
+            model = captioner_from_backbone(ours.backbone, **settings["config"])
     except OSError as error:
         raise OSError(
-            f"grit-mini needs {backbone} (88 MB) from the Hub once. Connect to the network, or give a --model folder. "
-            f"({first_line(error)})"
+            f"{ours.name} needs {ours.backbone} ({ours.backbone_megabytes} MB) from the Hub once. Connect to the "
+            f"network, or give a --model folder. ({first_line(error)})"
         ) from error
-    logger.info("Joining grit-mini with its backbone %s. This happens once.", backbone)
+    logger.info("Joining %s with its backbone %s. This happens once.", ours.name, ours.backbone)
     pretrained = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(BACKBONE_PREFIX)}
     model.load_state_dict(pretrained | load_file(bundle / WEIGHTS))
     model.generation_config = GenerationConfig(**settings["generation_config"])
@@ -67,9 +118,10 @@ def join(bundle: Path, backbone: str, folder: Path) -> None:
         shutil.copyfile(bundle / CARD, scratch / CARD)
 
 
-def split(folder: str | os.PathLike[str], bundle: Path = BUNDLE) -> None:
+def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mini"].bundle) -> None:
     """The reverse of `join`, for a model trained on a frozen backbone. The weights are stored in fp16."""
-    model, processor = load_captioner(os.fspath(folder), device="cpu")
+    model = load_whole_model(GritForCaptioning, os.fspath(folder))
+    processor = GritProcessor.from_pretrained(folder, trust_remote_code=False)
     config, defaults = model.config.to_dict(), type(model.config)().to_dict()
     derived = {"backbone_config", "architectures", "dtype", "_name_or_path"}
     generation = model.generation_config.to_diff_dict()

@@ -2,13 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
 from transformers import PreTrainedConfig
-from transformers.utils import logging as transformers_logging
 
 from ..model.configuration_grit import GritConfig
 from ..model.hub_errors import first_line, quiet_retries
@@ -18,8 +16,10 @@ from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.quantization import quantize
+from .bundled import bundled_model
+from .releases import RELEASES
+from .weights import load_whole_model
 
-CONVERSION_OPTIONS = {"grit-coco": "--vocab vocab.json", "grit-detector": "--label-map CLASSES.json"}
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 JSON_FILES = (
     *("config.json", "generation_config.json", "model.safetensors.index.json"),
@@ -35,56 +35,72 @@ DTYPES = {
 }
 
 
+class StoredModel(NamedTuple):
+    """A model that has been found, and not yet loaded. `source` is its folder or Hub repository."""
+
+    source: str
+    config: GritConfig
+
+
+def find_model(name: str | None) -> StoredModel:
+    """The GRIT model that `name` stands for; see `load_captioner`. This is where its config is read."""
+    source = _locate(name)
+    return StoredModel(source, _read_config(source))
+
+
 def load_captioner(
     name: str | None, device: str | None = None, dtype: str | None = None
 ) -> tuple[GritForCaptioning, GritProcessor]:
     """Load a captioner in eval mode, with its processor. The folder's own code is never run.
 
     Args:
-        name: A model folder or a Hub repository. `None` is the bundled model, and so is "grit-mini" unless a
-            folder has that name.
+        name: A model folder or a Hub repository. `None` is the default model. A name in `BUNDLED_MODELS` is that
+            model, unless a folder has that name.
         device: As PyTorch names it. The default is the accelerator, if there is one.
         dtype: One of `DTYPES`, or "int8" for the CPU. The default is that of the saved weights.
     """
-    source = locate_model(name)
-    if holds_detector(source):
-        raise ValueError(f"{source} is a detector. `grit detect` runs it, and `grit train` makes a captioner of it.")
-    model = _load(GritForCaptioning, source, device, dtype)
-    processor = _load_processor(GritProcessor, source)
-    if len(processor.tokenizer) < model.config.vocab_size:
+    stored = find_model(name)
+    if stored.config.is_detector:
         raise ValueError(
-            f"The tokenizer in {source} has {len(processor.tokenizer)} entries and the model has "
-            f"{model.config.vocab_size}: the tokenizer's files are missing, or are another model's."
+            f"{stored.source} is a detector. `grit detect` runs it, and `grit train` makes a captioner of it."
         )
-    return model, processor
+    return load_model(stored, device, dtype)
 
 
 def load_detector(
     name: str, device: str | None = None, dtype: str | None = None
 ) -> tuple[GritForObjectDetection, GritImageProcessor]:
     """Like `load_captioner`, for a detector and its image processor."""
-    source = locate_model(name)
-    if not holds_detector(source):
+    stored = find_model(name)
+    if not stored.config.is_detector:
         raise ValueError(
-            f"{source} is a captioner, which has no class heads. `grit convert` reads the authors' detectors."
+            f"{stored.source} is a captioner, which has no class heads. `grit download grit-detector` fetches the "
+            "authors' detector."
         )
-    return _load(GritForObjectDetection, source, device, dtype), _load_processor(GritImageProcessor, source)
+    return load_model(stored, device, dtype)
 
 
-def holds_detector(source: str) -> bool:
-    try:
-        return GritConfig.from_pretrained(source).is_detector
-    except StrictDataclassError as error:
-        raise ValueError(f"The config of {source} is not valid: {' '.join(str(error).split())}") from error
+def load_model(stored: StoredModel, device: str | None = None, dtype: str | None = None) -> tuple[Any, Any]:
+    """A captioner and its processor, or a detector and its image processor."""
+    source, config = stored
+    if config.is_detector:
+        return _load(GritForObjectDetection, stored, device, dtype), _load_processor(GritImageProcessor, source)
+    model, processor = _load(GritForCaptioning, stored, device, dtype), _load_processor(GritProcessor, source)
+    if len(processor.tokenizer) < config.vocab_size:
+        raise ValueError(
+            f"The tokenizer in {source} has {len(processor.tokenizer)} entries and the model has "
+            f"{config.vocab_size}: the tokenizer's files are missing, or are another model's."
+        )
+    return model, processor
 
 
-def _load(model_class: Any, source: str, device: str | None, dtype: str | None) -> Any:
+def _load(model_class: Any, stored: StoredModel, device: str | None, dtype: str | None) -> Any:
     if dtype == "int8":
-        return quantize(_load(model_class, source, device or "cpu", "float32"))
+        return quantize(_load(model_class, stored, device or "cpu", "float32"))
     if dtype is not None and dtype not in DTYPES:
         raise ValueError(f"dtype is {dtype!r}; it must be one of {', '.join(DTYPES)}, int8.")
-    target = _usable_device(device)
-    return load_whole_model(model_class, source, dtype="auto" if dtype is None else DTYPES[dtype]).to(target)
+    target, precision = _usable_device(device), "auto" if dtype is None else DTYPES[dtype]
+    return load_whole_model(model_class, stored.source, config=stored.config, dtype=precision).to(target)
 
 
 def _load_processor(processor_class: Any, source: str) -> Any:
@@ -116,22 +132,10 @@ def _usable_device(name: str | None) -> torch.device:
         raise ValueError(f"The device {name!r} can't be used: {str(error).splitlines()[0]}") from error
 
 
-def locate_model(name: str | None) -> str:
-    """The folder or Hub repository of the GRIT model that `name` stands for."""
-    source = _locate(name)
-    _require_grit(source)
-    return source
-
-
-def names_bundled(name: str) -> bool:
-    return name == "grit-mini" and not Path(name).is_dir()
-
-
 def _locate(name: str | None) -> str:
-    if name is None or names_bundled(name):
-        from .bundled import grit_mini
-
-        return str(grit_mini())
+    if ours := bundled_model(name):
+        return str(ours.folder())
+    name = str(name)
     path = Path(name).expanduser()
     if path.is_dir():
         if not (path / "config.json").is_file():
@@ -140,17 +144,14 @@ def _locate(name: str | None) -> str:
         return str(path)
     if path.exists():
         raise NotADirectoryError(f"{name} is a file, not a model folder. `grit convert` reads the authors' .pth.")
-    if name in CONVERSION_OPTIONS:
-        raise FileNotFoundError(
-            f"There is no folder {name}. Download the authors' files, then run "
-            f"`grit convert CHECKPOINT {CONVERSION_OPTIONS[name]} --output {name}`."
-        )
-    if not REPOSITORY_ID.fullmatch(str(name)):
+    if path.name in RELEASES and len(path.parts) == 1:
+        raise FileNotFoundError(f"There is no folder {name}. Run `grit download {path.name}` to fetch it.")
+    if not REPOSITORY_ID.fullmatch(name):
         raise FileNotFoundError(f"There is no model folder {name}.")
-    return str(name)
+    return name
 
 
-def _require_grit(source: str) -> None:
+def _read_config(source: str) -> GritConfig:
     try:
         with quiet_retries():
             fields, _ = PreTrainedConfig.get_config_dict(source)
@@ -162,30 +163,19 @@ def _require_grit(source: str) -> None:
         ) from error
     if fields.get("model_type") != GritConfig.model_type:
         raise ValueError(f"{source} is not a GRIT model: its model_type is {fields.get('model_type')!r}.")
-
-
-def load_whole_model(model_class: Any, source: str, allowed: tuple[str, ...] = (), **options: Any) -> Any:
-    """`from_pretrained`, where a weight that does not load is an error unless its name starts as one in `allowed`.
-
-    Transformers only warns about missing weights, and fills them with random numbers.
-    """
-    verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity_error()  # its own report would list the allowed weights too
     try:
-        # Wrong shapes are let through here so that they are named below.
-        model, report = model_class.from_pretrained(
-            source, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
-    except SafetensorError as error:
-        raise OSError(f"The weights in {source} are damaged: {error}") from error
-    finally:
-        transformers_logging.set_verbosity(verbosity)
-    faults = {
-        "missing": report["missing_keys"],
-        "of another shape": [key for key, *_ in report["mismatched_keys"]],
-        "left over": report["unexpected_keys"],
-    }
-    faults = {fault: [key for key in keys if not key.startswith(allowed)] for fault, keys in faults.items()}
-    if found := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in faults.items() if keys]:
-        raise ValueError(f"The weights in {source} don't fit the model of its config: {'; '.join(found)}.")
-    return model
+        return GritConfig.from_dict(fields)
+    except StrictDataclassError as error:
+        raise ValueError(f"The config of {source} is not valid: {' '.join(str(error).split())}") from error
+
+
+def locate_model(name: str | None) -> str:  # FORWARD
+    return find_model(name).source
+
+
+def holds_detector(source: str) -> bool:  # FORWARD
+    return find_model(source).config.is_detector
+
+
+def names_bundled(name: str) -> bool:  # FORWARD
+    return bundled_model(name) is not None
