@@ -1,5 +1,6 @@
 """The bundled model, as a user meets it. These download its backbone."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
+from huggingface_hub import ModelCard, hf_hub_download
 from transformers import GenerationConfig, pipeline
 
 from transformers_grit import GritConfig, GritImageProcessor, grit_mini
@@ -18,20 +19,23 @@ from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
 
 ROOT = Path(__file__).parents[2]
+MINI = bundled.BUNDLED_MODELS["grit-mini"]
 
 
 @pytest.fixture(scope="module")
 def folder():
     try:
-        hf_hub_download(bundled.BACKBONE, "model.safetensors")
+        hf_hub_download(MINI.backbone, "model.safetensors")
     except OSError as error:
         pytest.skip(f"the Hub can't be reached: {error}")
     return grit_mini()
 
 
 def test_the_bundle_is_small_and_carries_its_card():
-    assert sum(path.stat().st_size for path in bundled.BUNDLE.iterdir()) <= 25e6
-    assert (bundled.BUNDLE / bundled.CARD).read_text() == (ROOT / "MODEL_CARD.md").read_text()
+    assert sum(path.stat().st_size for path in MINI.bundle.iterdir()) <= 25e6
+    assert (MINI.bundle / bundled.CARD).read_text() == (ROOT / "MODEL_CARD.md").read_text()
+    metadata = ModelCard.load(MINI.bundle / bundled.CARD).data
+    assert (metadata.license, metadata.datasets, metadata.eval_results) == ("cc-by-nc-4.0", None, None)
 
 
 def test_a_wheel_captions_the_sample_outside_the_checkout(folder, tmp_path):
@@ -56,13 +60,13 @@ def test_a_wheel_captions_the_sample_outside_the_checkout(folder, tmp_path):
 def test_splitting_its_folder_gives_the_bundle_back(folder, tmp_path):
     bundled.split(folder, tmp_path)
     for name in (bundled.WEIGHTS, bundled.SETTINGS):
-        assert (tmp_path / name).read_bytes() == (bundled.BUNDLE / name).read_bytes()
+        assert (tmp_path / name).read_bytes() == (MINI.bundle / name).read_bytes()
 
 
 def test_without_the_backbone_nothing_is_left_behind(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises((OSError, ValueError), match="empty"):
-        bundled.join(bundled.BUNDLE, str(tmp_path / "empty"), tmp_path / "out")
+        bundled.join(dataclasses.replace(MINI, backbone=str(tmp_path / "empty")), tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["empty"]
 
 

@@ -104,12 +104,11 @@ def test_training_pushes_as_it_goes_and_only_measured_weights_have_results(hub, 
     folder = train(recipe)
     assert (hub.commits[0], hub.commits[-1]) == ("Stage 1-cross_entropy, step 1", "End of training")
     assert hub.repos[REPO]["model.safetensors"] == (folder / "model.safetensors").read_bytes()
-    results = {result.metric_type: result for result in card_on(hub).data.eval_results}
-    assert (results["cider"].dataset_name, results["cider"].dataset_split) == ("held-out", "validation")
-    assert f"| cider | {results['cider'].metric_value:.4f} |" in card_on(hub).text
+    assert re.search(r"(?s)On `held-out`.*\| cider \| \d\.\d{4} \|", card_on(hub).text)
 
     GritForCaptioning.from_pretrained(folder).push_to_hub(REPO)
     data = card_on(hub).data
+    assert "| cider |" not in card_on(hub).text
     assert (data.eval_results, data.license, data.datasets) == (None, "cc-by-nc-4.0", ["someone/colours"])
 
 

@@ -1,0 +1,45 @@
+"""A card names a data set by its Hub id, or not at all."""
+
+import shutil
+
+import pytest
+from huggingface_hub import ModelCard
+
+from transformers_grit import GritConfig
+from transformers_grit.hub.cards import TrainingSummary, write_model_card
+from transformers_grit.model.model_card import GENERATED
+
+
+def card_of(folder, **summary):
+    write_model_card(folder, GritConfig(), TrainingSummary(start=None, stages=[], **summary), 1, {"cider": 0.5})
+    return ModelCard.load(folder / "README.md")
+
+
+def test_data_from_the_hub_is_linked(tmp_path):
+    data = card_of(tmp_path, data=["someone/photos"]).data
+    assert data.datasets == ["someone/photos"]
+    assert [(result.dataset_type, result.metric_value) for result in data.eval_results] == [("someone/photos", 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        ({}, None),
+        ({"inherited": {"datasets": ["flickr8k", "coco"]}}, None),
+        ({"inherited": {"datasets": "someone/photos"}}, ["someone/photos"]),
+        ({"datasets": ["coco", "someone/photos"]}, ["someone/photos"]),
+    ],
+)
+def test_other_names_stay_out_of_the_metadata(tmp_path, caplog, names, kept):
+    card = card_of(tmp_path, data=[str(tmp_path / "flickr8k")], **names)
+    assert (card.data.datasets, card.data.eval_results) == (kept, None)
+    assert "On `flickr8k`" in card.text
+    assert "| cider | 0.5000 |" in card.text
+    assert ("leaves out the data sets coco" in caplog.text) == ("datasets" in names)
+
+
+def test_a_push_mends_a_generated_card_of_an_earlier_release(hub, grit, tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "old")
+    (folder / "README.md").write_text(f"---\ndatasets: [flickr8k, someone/photos]\n---\n{GENERATED}\n")
+    assert not grit("push", folder, "someone/old").error
+    assert ModelCard(hub.repos["someone/old"]["README.md"].decode()).data.datasets == ["someone/photos"]
