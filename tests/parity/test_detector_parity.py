@@ -1,7 +1,6 @@
 """A converted detector computes the outputs and the loss that the authors' code computed."""
 
 import json
-import runpy
 from pathlib import Path
 
 import pytest
@@ -10,19 +9,17 @@ from safetensors.torch import load_file
 from transformers import AutoModelForObjectDetection
 
 from transformers_grit import GritImageProcessor
-from transformers_grit.hub.convert import convert_checkpoint
+from transformers_grit.hub.releases import RELEASES
 
 HERE = Path(__file__).parent
-make_checkpoint = runpy.run_path(str(HERE / "make_checkpoint.py"))["checkpoint"]
 
 
 @torch.no_grad()
-def test_outputs_and_every_loss_term(tmp_path):
-    torch.save(make_checkpoint("detector", 0), tmp_path / "release.pth")
+def test_outputs_and_every_loss_term(downloaded, tmp_path):
     (tmp_path / "labels.json").write_text(json.dumps({f"thing {index}": index for index in range(1, 1849)}))
-    convert_checkpoint(tmp_path / "release.pth", None, tmp_path / "model", label_map=tmp_path / "labels.json")
-    (tmp_path / "release.pth").unlink()
-    model = AutoModelForObjectDetection.from_pretrained(tmp_path / "model", padded_batches=True)
+    folder = downloaded("detector", "--label-map", tmp_path / "labels.json")
+    assert 0.95 < sum(path.stat().st_size for path in folder.iterdir()) / RELEASES[folder.name].folder_bytes <= 1
+    model = AutoModelForObjectDetection.from_pretrained(folder, padded_batches=True)
     assert (model.config.id2label[0], model.config.id2label[1848]) == ("class_0", "thing 1848")
 
     tensors = load_file(HERE / "detector.expected.safetensors")

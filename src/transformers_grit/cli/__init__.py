@@ -10,6 +10,7 @@ from .caption import caption
 from .convert import convert
 from .demo import demo
 from .detect import detect
+from .download import download
 from .evaluate import evaluate
 from .push import push
 from .score import score
@@ -18,6 +19,7 @@ from .train import CONTEXT_SETTINGS, train
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(caption)
 app.command()(detect)
+app.command()(download)
 app.command()(convert)
 app.command()(evaluate)
 app.command()(score)
@@ -28,7 +30,7 @@ app.command()(demo)
 
 @app.callback()
 def grit() -> None:
-    """Caption pictures with GRIT; train, score, convert and publish its models."""
+    """Caption pictures with GRIT; download, train, score and publish its models."""
 
 
 def main() -> None:

@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+LabelMap = Annotated[Path | None, typer.Option(help="A detector's class names: JSON of names to ids.")]
+AttributeNames = Annotated[Path | None, typer.Option(help="Its attributes' names, in the same form.")]
+
 
 def convert(
     checkpoint: Annotated[Path, typer.Argument(help="A captioner or detector .pth of the authors' release.")],
@@ -13,14 +16,12 @@ def convert(
     vocab: Annotated[
         Path | None, typer.Option(help="The release's data/vocab.json. Default: vocab.json beside the checkpoint.")
     ] = None,
-    label_map: Annotated[Path | None, typer.Option(help="A detector's class names: JSON of names to ids.")] = None,
-    attribute_names: Annotated[Path | None, typer.Option(help="Its attributes' names, in the same form.")] = None,
+    label_map: LabelMap = None,
+    attribute_names: AttributeNames = None,
 ) -> None:
     """Turn the authors' checkpoint into a model folder."""
     from ..hub.convert import convert_checkpoint
 
-    if not checkpoint.is_file():
-        raise FileNotFoundError(f"There is no checkpoint file {checkpoint}.")
     config = convert_checkpoint(checkpoint, vocab, output, label_map, attribute_names)
     if config.is_detector:
         unnamed = "" if label_map else " Without --label-map, the classes have numbers for names."

@@ -1,1 +1,1 @@
-"""Model folders: made from the authors' checkpoints, from pretrained backbones and from the bundled weights."""
+"""Model folders: downloading, converting, building from bundled weights or a backbone, loading and publishing."""
