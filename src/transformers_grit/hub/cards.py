@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
@@ -82,5 +82,5 @@ def write_model_card(
         f"These are the weights after step {step} of the last stage. Options at their defaults are left out.",
         f"```yaml\n{yaml.safe_dump(summary.stages, sort_keys=False)}```",
     )
-    keep_hub_datasets(card.data)
+    keep_hub_datasets(cast(ModelCardData, card.data))
     card.save(folder / CARD)
