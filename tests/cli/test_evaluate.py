@@ -109,6 +109,14 @@ def test_a_mistake_is_found_before_any_captioning(write_data, tiny_folder, monke
         evaluate("--model", tiny_folder, "--data", write_data(), *options)
 
 
+def test_a_detectors_folder_is_made_before_any_detecting(detector_folder, box_data, grit, tmp_path, monkeypatch):
+    monkeypatch.setattr(GritExtractor, "region_states", lambda *_: pytest.fail("a photo was searched"))
+    (tmp_path / "file").touch()
+    command = ["evaluate", "--model", detector_folder, "--data", box_data]
+    assert "Not a directory" in grit(*command, "--output", "file/scores").error
+    assert "no options about captions" in grit(*command, "--no-nocaps").error
+
+
 def test_an_earlier_evaluation_is_kept(write_data, tiny_folder, tmp_path):
     for _ in range(2):
         evaluate("--model", tiny_folder, "--data", write_data(), "--limit", 2)

@@ -33,6 +33,12 @@ def make_recipe(tmp_path, tiny_folder, colour_data):
     return make
 
 
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    """The folder of the run that a module's tests compare with. The first trains it, and the others find it done."""
+    return tmp_path_factory.mktemp("baseline")
+
+
 @pytest.fixture
 def recipe_file(tmp_path):
     def write(recipe):

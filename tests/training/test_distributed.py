@@ -24,20 +24,20 @@ def split_recipe(make_recipe):
 
 
 @pytest.fixture
-def assert_same_updates(split_recipe, tmp_path, read_log):
+def assert_same_updates(split_recipe, baseline, tmp_path, read_log):
     def check(name):
-        train(split_recipe("plain"))
+        train(split_recipe(baseline))
         for stage in ("1-cross_entropy", "2-self_critical"):
             # Adam's first moments are the gradients. Its steps would hide a wrong scale and blow up rounding.
             ours, plain = (
                 torch.load(next((tmp_path / run / stage).glob("checkpoint-*/optimizer.bin")))["state"].values()
-                for run in (name, "plain")
+                for run in (name, baseline)
             )
             ours, plain = (torch.cat([state["exp_avg"].flatten() for state in states]) for states in (ours, plain))
             assert plain.norm() > 0
             assert (ours - plain).norm() < 2e-3 * plain.norm()
             for split in ("train", "validation"):
-                ours, plain = (read_log(tmp_path / run, split, stage) for run in (name, "plain"))
+                ours, plain = (read_log(tmp_path / run, split, stage) for run in (name, baseline))
                 assert ours == [pytest.approx(record, rel=1e-3, abs=1e-5) for record in plain]
 
     return check

@@ -51,12 +51,15 @@ def test_words_become_padding_but_never_the_first():
 
 
 @pytest.mark.parametrize("key", ["hide_features", "hide_channels", "hide_words"])
-def test_a_recipes_key_changes_training_and_not_validation(make_recipe, read_log, tmp_path, key):
-    for name, share in {"plain": 0, "hidden": 0.5}.items():
-        train(make_recipe(name, {"dropout": 0}, freeze="extractor", max_steps=1, learning_rate=1e-12, **{key: share}))
-    [plain], [hidden] = (read_log(tmp_path / name, "train") for name in ("plain", "hidden"))
+def test_a_recipes_key_changes_training_and_not_validation(make_recipe, read_log, baseline, tmp_path, key):
+    runs = {baseline: 0, tmp_path / "hidden": 0.5}
+    for folder, share in runs.items():
+        train(
+            make_recipe(folder, {"dropout": 0}, freeze="extractor", max_steps=1, learning_rate=1e-12, **{key: share})
+        )
+    [plain], [hidden] = (read_log(folder, "train") for folder in runs)
     assert plain["loss"] != pytest.approx(hidden["loss"], rel=1e-4)
-    assert read_log(tmp_path / "plain", "validation") == read_log(tmp_path / "hidden", "validation")
+    assert read_log(baseline, "validation") == read_log(tmp_path / "hidden", "validation")
 
 
 def test_a_detector_has_nothing_to_hide():

@@ -1,4 +1,4 @@
-"""Runs that an earlier release began from its grit-mini."""
+"""Runs that began from a grit-mini without the backbone's class token."""
 
 import copy
 

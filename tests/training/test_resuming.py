@@ -57,7 +57,9 @@ def assert_identical(tmp_path, last_state, read_log):
     return check
 
 
-def test_interrupted_again_and_again_equals_uninterrupted(long_recipe, monkeypatch, assert_identical, tmp_path):
+def test_interrupted_again_and_again_equals_uninterrupted(
+    long_recipe, monkeypatch, assert_identical, baseline, tmp_path
+):
     # In mid-epoch; during the save that follows an evaluation; in the second stage.
     for owner, name, number, left in [
         (StageTrainer, "_update", 4, "1-*/checkpoint-3"),
@@ -69,11 +71,13 @@ def test_interrupted_again_and_again_equals_uninterrupted(long_recipe, monkeypat
             train(long_recipe("broken"))
         assert len(list((tmp_path / "broken").glob(left))) == 1
     train(long_recipe("broken"))
-    train(long_recipe("whole"))
-    assert_identical("broken", "whole")
+    train(long_recipe(baseline))
+    assert_identical("broken", baseline)
 
 
-def test_a_real_kill_during_a_save_loses_only_that_save(long_recipe, recipe_file, tmp_path, assert_identical):
+def test_a_real_kill_during_a_save_loses_only_that_save(
+    long_recipe, recipe_file, tmp_path, assert_identical, baseline
+):
     script = (
         "import os, signal, sys, torch\n"
         "from transformers_grit.training import load_recipe, train\n"
@@ -92,8 +96,8 @@ def test_a_real_kill_during_a_save_loses_only_that_save(long_recipe, recipe_file
     assert result.returncode == -signal.SIGKILL, result.stderr
     assert [path.name for path in (tmp_path / "killed").glob("1-*/checkpoint-*")] == ["checkpoint-4"]
     train(long_recipe("killed"))
-    train(long_recipe("whole"))
-    assert_identical("killed", "whole")
+    train(long_recipe(baseline))
+    assert_identical("killed", baseline)
 
 
 def test_a_stream_resumes_in_mid_epoch(make_recipe, colour_data, monkeypatch, assert_identical):
