@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from ..distributed import Processes
-from ..hub.bundled import FORMER_FINGERPRINTS, SAMPLE_PHOTO
-from ..hub.loading import load_captioner, names_bundled
+from ..hub.bundled import DEFAULT_MODEL, SAMPLE_PHOTO, bundled_model
+from ..hub.loading import load_captioner
 from ..inference.photo_library.captioning import CaptionOptions, caption_job
 from ..inference.photo_library.job import Library
 from ..inference.photo_library.outputs import Destination
@@ -31,7 +31,7 @@ def caption(
         typer.Argument(metavar="[IMAGE, FOLDER or URL]...", help="What to caption.", show_default="a sample photo"),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="A model folder or Hub repository.", show_default="the bundled grit-mini")
+        str | None, typer.Option(help="A model folder or Hub repository.", show_default=f"the bundled {DEFAULT_MODEL}")
     ] = None,
     output: Annotated[
         Path | None, typer.Option(help="Write rows of {image, caption, score} here, or go on with those that it has.")
@@ -86,7 +86,7 @@ def caption(
         num_beams, min_new_tokens, max_new_tokens, num_captions, prefix, words or draw is not None, fast_jpeg
     )
     captioner, processor = load_captioner(model, processes.device(device), dtype)
-    superseded = FORMER_FINGERPRINTS if model is None or names_bundled(model) else ()
+    superseded = bundled.former_fingerprints if (bundled := bundled_model(model)) else ()
     reading = {"workers": workers, "timeout": timeout, "max_bytes": int(max_download_mb * 1e6)}
     job = caption_job(captioner, processor, library, destination, options, batch_size, superseded, **reading)
     run_job(job, processes, "Captioning")

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from ..distributed import Processes, process_state
-from ..hub.loading import holds_detector, load_captioner, load_detector, locate_model
+from ..hub.bundled import DEFAULT_MODEL
+from ..hub.loading import find_model, load_model
 from .extras import needs_extra
 from .options import Device, Dtype
 from .progress import main_speaks
@@ -17,7 +18,7 @@ def evaluate(
     data: Annotated[str, typer.Option(help="An annotation file, a folder or a Hub data set.")],
     model: Annotated[
         list[str] | None,
-        typer.Option(help="A model folder or Hub repository. Several make an ensemble.", show_default="grit-mini"),
+        typer.Option(help="A model folder or Hub repository. Several make an ensemble.", show_default=DEFAULT_MODEL),
     ] = None,
     split: Annotated[str, typer.Option(help="validation, test or another split of the data.")] = "validation",
     output: Annotated[
@@ -70,17 +71,18 @@ def evaluate(
     )
     folder = output or unused_folder()
     evaluation = Evaluation(data, source, split, folder, processes, batch_size, limit, skip_broken, release_protocol)
-    names = model or ["grit-mini"]
+    names = model or [DEFAULT_MODEL]
+    stored = [find_model(name) for name in names]
     title = " + ".join(Path(name).name for name in names)
     search = _given(num_beams=num_beams, max_new_tokens=max_new_tokens, nocaps=nocaps)
     with plain_warnings():
-        if holds_detector(locate_model(names[0])):
+        if any(each.config.is_detector for each in stored):
             if len(names) > 1 or search or metrics:
                 raise ValueError("A detector is evaluated alone, and takes no options about captions.")
-            scores = evaluation.of_detector(*load_detector(names[0], device, dtype))
+            scores = evaluation.of_detector(*load_model(stored[0], device, dtype))
         else:
             chosen, score_options = prepare_scoring(metrics, cider_frequencies, clip_model)
-            captioners = [load_captioner(name, device, dtype) for name in names]
+            captioners = [load_model(each, device, dtype) for each in stored]
             scores = evaluation.of_captioners(captioners, title, chosen, score_options, **search)
     if scores is not None:
         print_scores({title: scores}, as_json=as_json)

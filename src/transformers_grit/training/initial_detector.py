@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..data.detection.labels import fold_name
-from ..hub.loading import locate_model
+from ..hub.loading import find_model
 from ..model.image_processing_grit import DETECTION_SIZE, GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
 from .initial_model import check_config_keys, load_pretrained, new_captioner
@@ -24,8 +24,9 @@ def load_detection_start(options: ModelOptions) -> tuple[Any, GritImageProcessor
         raise ValueError("model.detector is for a captioner. A detector starts from model.pretrained.")
     if options.pretrained is None:
         return new_captioner(options), GritImageProcessor(size=DETECTION_SIZE)
-    source = locate_model(options.pretrained)
-    return load_pretrained(GritForObjectDetection, source, options), GritImageProcessor.from_pretrained(source)
+    stored = find_model(options.pretrained)
+    model = load_pretrained(GritForObjectDetection, stored, options)
+    return model, GritImageProcessor.from_pretrained(stored.source)
 
 
 def _shared_rows(old: Sequence[str], new: Sequence[str]) -> tuple[list[int], list[int]]:

@@ -6,7 +6,8 @@ import logging
 from typing import Any
 
 from ..hub.backbones import captioner_from_backbone
-from ..hub.loading import holds_detector, load_detector, load_whole_model, locate_model
+from ..hub.loading import StoredModel, find_model, load_detector
+from ..hub.weights import load_whole_model
 from ..model.configuration_grit import GritConfig
 from ..model.image_processing_grit import DETECTION_SIZE, RELEASE_SIZE, GritImageProcessor
 from ..model.modeling_grit import GritForCaptioning
@@ -34,11 +35,13 @@ def check_config_keys(fields: dict[str, Any]) -> None:
         )
 
 
-def load_pretrained(model_class: Any, source: str, options: ModelOptions, allowed: tuple[str, ...] = ()) -> Any:
-    config = GritConfig.from_dict(GritConfig.from_pretrained(source).to_dict() | options.config)
+def load_pretrained(
+    model_class: Any, stored: StoredModel, options: ModelOptions, allowed: tuple[str, ...] = ()
+) -> Any:
+    config = GritConfig.from_dict(stored.config.to_dict() | options.config)
     try:
         return load_whole_model(
-            model_class, source, (*options.allow_unloaded, *allowed), config=config, dtype="float32"
+            model_class, stored.source, (*options.allow_unloaded, *allowed), config=config, dtype="float32"
         )
     except ValueError as error:
         raise ValueError(
@@ -61,8 +64,10 @@ def with_image_options(image_processor: GritImageProcessor, options: ModelOption
     )
 
 
-def with_detector(source: str, detector: Any, options: ModelOptions, allowed: tuple[str, ...]) -> GritForCaptioning:
-    """The captioner in `source` on `detector`'s backbone and region network. It may have had no regions."""
+def with_detector(
+    stored: StoredModel, detector: Any, options: ModelOptions, allowed: tuple[str, ...]
+) -> GritForCaptioning:
+    """The stored captioner on `detector`'s backbone and region network. It may have had no regions."""
     fields = {key: value for key, value in detector.config.to_dict().items() if key.startswith(EXTRACTOR_FIELDS)}
     fields["region_hidden_size"] = detector.config.region_width
     if clashes := [
@@ -70,14 +75,14 @@ def with_detector(source: str, detector: Any, options: ModelOptions, allowed: tu
     ]:
         raise ValueError(f"model.config.{clashes[0]} is set by model.detector.")
     fields |= options.config
-    old = GritConfig.from_pretrained(source)
+    old = stored.config
     config = GritConfig.from_dict(old.to_dict() | fields)
     if not config.uses_regions or config.num_attention_heads != detector.config.num_attention_heads:
         raise ValueError("model.detector needs a fusion with regions, and the captioner's number of attention heads.")
     new_parts = ("attentions.regions.", "norms.regions.", "gate") if not old.uses_regions else ()
     new = [f"caption_generator.layers.{i}.fusion.{part}" for i in range(old.num_hidden_layers) for part in new_parts]
     changed = options.model_copy(update={"config": fields})
-    model = load_pretrained(GritForCaptioning, source, changed, (*allowed, *new, "extractor.", "region_proj."))
+    model = load_pretrained(GritForCaptioning, stored, changed, (*allowed, *new, "extractor.", "region_proj."))
     model.extractor.load_state_dict(detector.extractor.state_dict())
     return model
 
@@ -87,21 +92,20 @@ def initial_captioner(options: ModelOptions) -> tuple[GritForCaptioning, GritPro
     check_config_keys(options.config)
     if options.pretrained is None:
         return new_captioner(options), GritProcessor(GritImageProcessor(), GritTokenizer())
-    source = locate_model(options.pretrained)
-    if holds_detector(source):
+    stored = find_model(options.pretrained)
+    if stored.config.is_detector:
         if options.detector is not None:
-            raise ValueError(f"model.pretrained ({source}) is a detector already; leave model.detector out.")
-        model = load_pretrained(GritForCaptioning, source, options, CAPTIONER_WEIGHTS)
-        image_processor = GritImageProcessor.from_pretrained(source)
+            raise ValueError(f"model.pretrained ({stored.source}) is a detector already; leave model.detector out.")
+        model = load_pretrained(GritForCaptioning, stored, options, CAPTIONER_WEIGHTS)
+        image_processor = GritImageProcessor.from_pretrained(stored.source)
         if image_processor.size == DETECTION_SIZE:  # the release captions at a smaller size than it detects
             image_processor.size = dict(RELEASE_SIZE)
         return model, GritProcessor(image_processor, GritTokenizer())
-    old = GritConfig.from_pretrained(source)
-    gained = [field for field in GAINED_WEIGHTS if options.config.get(field) and not getattr(old, field)]
+    gained = [field for field in GAINED_WEIGHTS if options.config.get(field) and not getattr(stored.config, field)]
     allowed = tuple(name for field in gained for name in GAINED_WEIGHTS[field])
-    processor = GritProcessor.from_pretrained(source, trust_remote_code=False)
+    processor = GritProcessor.from_pretrained(stored.source, trust_remote_code=False)
     if options.detector is None:
-        return load_pretrained(GritForCaptioning, source, options, allowed), processor
+        return load_pretrained(GritForCaptioning, stored, options, allowed), processor
     detector, theirs = load_detector(options.detector, device="cpu")
     processor.image_processor.image_mean, processor.image_processor.image_std = theirs.image_mean, theirs.image_std
-    return with_detector(source, detector, options, allowed), processor
+    return with_detector(stored, detector, options, allowed), processor

@@ -16,9 +16,8 @@ from transformers.utils.logging import set_tqdm_hook
 
 from ..distributed import on_cpu
 from ..files import new_folder
-from ..hub.bundled import BUNDLE
+from ..hub.bundled import bundled_model
 from ..hub.cards import TrainingSummary, write_model_card
-from ..hub.loading import names_bundled
 from ..model.model_card import inherited_metadata
 from .batches import derive_seed
 from .captioning import CaptionTraining
@@ -147,9 +146,8 @@ def _run_stages(
     stages = recipe.resolved_stages()
     folders = [StageFolder(output / str(stage.name), accelerator) for stage in stages]
     start = recipe.model.pretrained or recipe.model.backbone or training.model.name_or_path
-    inherited = (
-        {} if recipe.model.backbone else inherited_metadata(str(BUNDLE) if start and names_bundled(start) else start)
-    )
+    bundled = bundled_model(start) if start else None
+    inherited = {} if recipe.model.backbone else inherited_metadata(str(bundled.bundle) if bundled else start)
     for number, (stage, folder) in enumerate(zip(stages, folders, strict=True)):
         if folder.model.exists():
             logger.info("Stage %s has finished already.", stage.name)
