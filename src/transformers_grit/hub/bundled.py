@@ -79,9 +79,6 @@ BUNDLED_MODELS = {
 }
 DEFAULT_MODEL = "grit-mini"
 
-BUNDLE = BUNDLED_MODELS["grit-mini"].bundle  # FORWARD
-FORMER_FINGERPRINTS = BUNDLED_MODELS["grit-mini"].former_fingerprints  # FORWARD
-
 
 def grit_mini() -> Path:
     """The folder of grit-mini, an ordinary model folder in the Hugging Face cache."""

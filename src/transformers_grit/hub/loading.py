@@ -167,15 +167,3 @@ def _read_config(source: str) -> GritConfig:
         return GritConfig.from_dict(fields)
     except StrictDataclassError as error:
         raise ValueError(f"The config of {source} is not valid: {' '.join(str(error).split())}") from error
-
-
-def locate_model(name: str | None) -> str:  # FORWARD
-    return find_model(name).source
-
-
-def holds_detector(source: str) -> bool:  # FORWARD
-    return find_model(source).config.is_detector
-
-
-def names_bundled(name: str) -> bool:  # FORWARD
-    return bundled_model(name) is not None
