@@ -13,7 +13,7 @@ import torch
 from speed import SEARCH
 
 from transformers_grit import GritConfig, GritForCaptioning, quantize
-from transformers_grit.model.layers import GritLinear
+from transformers_grit.model.cpu_layers import FastLinear
 
 ROUNDS = 3
 PRODUCTS = ("addmm", "mm", "bmm", "baddbmm", "baddbmm_", "mkldnn_convolution", "_linear_pointwise")
@@ -41,7 +41,7 @@ def milliseconds_by_kind(run: Callable[[], Any]) -> Counter[str]:
 
 @torch.no_grad()
 def main() -> None:
-    square, layer = torch.randn(2048, 2048), GritLinear(2048, 2048)
+    square, layer = torch.randn(2048, 2048), FastLinear(2048, 2048)
     best = 2 * 2048**3 / min(timeit.repeat(lambda: layer(square), number=1, repeat=10)) / 1e9
     model, pixels = GritForCaptioning(GritConfig()).eval(), torch.randn(1, 3, 384, 512)
     int8, features = quantize(model), model.get_visual_features(pixels)

@@ -1,23 +1,14 @@
 """GRIT, the grid- and region-based image captioner, for Hugging Face Transformers."""
 
-from transformers import (
-    AutoConfig,
-    AutoImageProcessor,
-    AutoModelForImageTextToText,
-    AutoModelForObjectDetection,
-    AutoProcessor,
-    AutoTokenizer,
-)
-
 from .hub.bundled import grit_mini
 from .model.configuration_grit import GritConfig
+from .model.cpu_inference import quantize
 from .model.image_processing_grit import GritImageProcessor
 from .model.modeling_detection import GritForObjectDetection
 from .model.modeling_grit import GritForCaptioning
-from .model.pipeline_routing import route_grit_models as _route_grit_models
 from .model.processing_grit import GritProcessor
-from .model.quantization import quantize
 from .model.tokenization_grit import GritTokenizer
+from .registration import register as _register
 
 __all__ = [
     "GritConfig",
@@ -30,18 +21,4 @@ __all__ = [
     "quantize",
 ]
 
-AutoConfig.register(GritConfig.model_type, GritConfig)
-AutoModelForImageTextToText.register(GritConfig, GritForCaptioning)
-AutoModelForObjectDetection.register(GritConfig, GritForObjectDetection)
-AutoImageProcessor.register(
-    GritConfig, image_processor_classes={"pil": GritImageProcessor, "torchvision": GritImageProcessor}
-)
-AutoTokenizer.register(GritConfig, GritTokenizer)
-AutoProcessor.register(GritConfig, GritProcessor)
-_route_grit_models()
-
-# With these, saving also copies the code into the folder. The config brings the model's and the pipeline's.
-GritConfig.register_for_auto_class()
-GritImageProcessor.register_for_auto_class()
-GritTokenizer.register_for_auto_class()
-GritProcessor.register_for_auto_class()
+_register()

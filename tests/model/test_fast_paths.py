@@ -9,11 +9,13 @@ from transformers import pipeline
 
 from transformers_grit import GritForCaptioning, quantize
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.model import cpu_products, deformable_attention, fused_decoder, quantization, swin, swin_windows
+from transformers_grit.model import cpu_decoder, cpu_int8, cpu_layers, cpu_products, modeling_base, swin_windows
 from transformers_grit.model.beam_search import BeamSearch, SearchOptions
-from transformers_grit.model.layers import GritLinear
-from transformers_grit.model.quantization import GritInt8Linear
-from transformers_grit.model.step_linears import HalfLinear, PackedLinear, SplitLinear
+from transformers_grit.model.cpu_inference import search_decoder
+from transformers_grit.model.cpu_int8 import GritInt8Linear
+from transformers_grit.model.cpu_layers import FastLinear
+from transformers_grit.model.cpu_step_linears import HalfLinear, PackedLinear, SplitLinear
+from transformers_grit.model.decoding import PlainDecoder
 
 needs_fbgemm = pytest.mark.skipif(not HalfLinear.is_available(), reason="needs FBGEMM")
 
@@ -27,7 +29,7 @@ def inputs(tiny_processor, pictures):
 def either_cpu(request, monkeypatch):
     """Takes the ways that are fastest on each kind of CPU. Both work on either."""
     monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", request.param == "AVX-512")
-    monkeypatch.setattr(quantization, "INT8_AS_CONVOLUTION", request.param == "AVX2")
+    monkeypatch.setattr(cpu_int8, "INT8_AS_CONVOLUTION", request.param == "AVX2")
 
 
 @pytest.mark.usefixtures("either_cpu")
@@ -35,7 +37,7 @@ def either_cpu(request, monkeypatch):
 @pytest.mark.parametrize(("outputs", "bias"), [(64, True), (101, False), (1, True)])
 @torch.no_grad()
 def test_a_linear_layer_on_any_rows(outputs, bias, shape):
-    layer, rows = GritLinear(16, outputs, bias), torch.randn(*shape, 32)[..., ::2]
+    layer, rows = FastLinear(16, outputs, bias), torch.randn(*shape, 32)[..., ::2]
     torch.testing.assert_close(layer(rows), F.linear(rows, layer.weight, layer.bias))
 
 
@@ -48,14 +50,66 @@ def test_sampling_first_and_tiles(make_model, inputs, monkeypatch, padded_batche
         torch.nn.init.normal_(layer.cross_attention.sampling_offsets.bias, std=20)  # also off the map
     plain = model.get_visual_features(**inputs)
 
-    monkeypatch.setattr(deformable_attention, "SAMPLE_COST", 0)
-    monkeypatch.setattr(swin, "CPU_TILE_SIZE", 1000)
-    monkeypatch.setattr(swin_windows, "HEADS_IN_A_TILE", 5)
+    monkeypatch.setattr(cpu_layers, "SAMPLE_COST", 0)
+    monkeypatch.setattr(cpu_layers, "MLP_TILE_SIZE", 1000)
+    monkeypatch.setattr(cpu_layers, "HEADS_IN_A_TILE", 5)
     projections = []
     layer.cross_attention.v_proj.register_forward_hook(lambda *_: projections.append(1))
     with torch.no_grad():
         torch.testing.assert_close(model.get_visual_features(**inputs), plain, atol=1e-4, rtol=1e-4)
     assert not projections
+
+
+def results(model, inputs):
+    options = {"min_new_tokens": 5, "max_new_tokens": 5, "num_return_sequences": 5, "return_dict_in_generate": True}
+    with torch.no_grad():
+        return model.get_visual_features(**inputs), dict(model.generate(**inputs, **options))
+
+
+@pytest.fixture
+def plain_results(make_model, inputs):
+    """Of the paper's blocks alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(modeling_base, "speed_up", lambda model: None)
+        patch.setattr(cpu_decoder, "FEW_ROWS", 0)
+        model = make_model()
+        assert not [module for module in model.modules() if ".cpu_" in type(module).__module__]
+        return results(model, inputs)
+
+
+@pytest.mark.usefixtures("either_cpu")
+def test_all_shortcuts_together_give_the_plain_blocks_results(make_model, inputs, plain_results, monkeypatch):
+    monkeypatch.setattr(cpu_layers, "SAMPLE_COST", 0)
+    model = make_model()
+    assert {type(module) for module in model.modules()} >= {FastLinear, *cpu_layers.FAST_BLOCKS.values()}
+    torch.testing.assert_close(results(model, inputs), plain_results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("change", ["removed", "other arguments"])
+def test_without_pytorchs_private_operators_the_plain_path_runs(
+    make_model, inputs, plain_results, monkeypatch, caplog, request, change
+):
+    class Changed:
+        def __getattr__(self, name):
+            return lambda: None
+
+    request.addfinalizer(cpu_products.works.cache_clear)
+    cpu_products.works.cache_clear()
+    monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", True)
+    for library in ("mkldnn", "onednn", "quantized"):
+        monkeypatch.setattr(torch.ops, library, object() if change == "removed" else Changed())
+    assert not HalfLinear.is_available()
+    torch.testing.assert_close(results(quantize(make_model()), inputs), plain_results, atol=1e-4, rtol=1e-4)
+    assert "stays in float32" in caplog.text
+
+
+@torch.no_grad()
+def test_without_pytorchs_private_state_no_shortcut_is_taken(monkeypatch):
+    layer = FastLinear(2, 2)
+    assert cpu_products.is_cpu_inference(layer.weight) and not cpu_products.is_hooked(layer)
+    monkeypatch.delattr(torch.autograd.forward_ad, "_current_level")
+    del layer._forward_hooks
+    assert not cpu_products.is_cpu_inference(layer.weight) and cpu_products.is_hooked(layer)
 
 
 @pytest.mark.parametrize("text", [None, ["a", "the big red", "a dog", ""]])
@@ -69,9 +123,9 @@ def test_fused_layers_give_the_plain_layers_beams(make_model, tiny_processor, pi
     monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", linear is PackedLinear)
     if linear is HalfLinear:
         model.half().float()
-    assert type(fused_decoder.search_decoder(model, 20).layers[0].fc1) is linear
+    assert type(search_decoder(model, 20).weights.layers[0].fc1) is linear
     fused = model.generate(**inputs, **options)
-    monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)
+    monkeypatch.setattr(cpu_decoder, "FEW_ROWS", 0)
     torch.testing.assert_close(dict(fused), dict(model.generate(**inputs, **options)), atol=1e-4, rtol=0)
 
 
@@ -83,13 +137,13 @@ def test_a_packed_decoder_is_kept_until_a_weight_changes(make_model, inputs, mon
     model = quantize(make_model())
     options = {"min_new_tokens": 4, "max_new_tokens": 4, "return_dict_in_generate": True}
     with torch.no_grad():
-        assert fused_decoder.search_decoder(model, 5) is fused_decoder.search_decoder(model, 20)
+        assert search_decoder(model, 5).weights is search_decoder(model, 20).weights
     before = model.generate(**inputs, **options).sequences_scores
     name = part if part.startswith("lm_head") else f"caption_generator.layers.0.{part}"
     model.get_parameter(name).data *= factor
     after = model.generate(**inputs, **options).sequences_scores
     assert not torch.allclose(before, after, atol=1e-3, rtol=0)
-    monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)
+    monkeypatch.setattr(cpu_decoder, "FEW_ROWS", 0)
     torch.testing.assert_close(after, model.generate(**inputs, **options).sequences_scores, atol=1e-4, rtol=0)
 
 
@@ -100,7 +154,7 @@ def test_window_attention_in_tiles_takes_scores_of_any_size(offset, shift):
     layout = swin_windows.window_layout(torch.empty(2, 7, 9, 1), 4, shift, num_heads=3)
     qkv, bias = torch.randn(2, 64, 72), torch.randn(3, 16, 16) + offset
     expected = swin_windows.attend(qkv, bias, layout)
-    torch.testing.assert_close(swin_windows.attend_in_tiles(qkv, bias, layout), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(cpu_layers.attend_in_tiles(qkv, bias, layout), expected, atol=1e-4, rtol=0)
 
 
 def test_a_packed_decoder_notices_weights_that_change_places(make_model, inputs):
@@ -117,14 +171,14 @@ def test_a_packed_decoder_notices_weights_that_change_places(make_model, inputs)
 def test_a_resized_vocabulary_is_still_fused(make_model):
     model = make_model()
     model.resize_token_embeddings(40, mean_resizing=False)
-    assert isinstance(fused_decoder.search_decoder(model, 5).layers[0], fused_decoder.FusedCaptionLayer)
+    assert isinstance(search_decoder(model, 5), cpu_decoder.FusedDecoder)
 
 
 @pytest.mark.usefixtures("either_cpu")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
 @torch.no_grad()
 def test_tracing_and_forward_derivatives_take_no_shortcut():
-    layer, states, change = GritLinear(16, 8), torch.randn(3, 16), torch.randn(3, 16)
+    layer, states, change = FastLinear(16, 8), torch.randn(3, 16), torch.randn(3, 16)
     torch.testing.assert_close(torch.jit.trace(layer, states)(change), layer(change))
     torch.testing.assert_close(torch.func.jvp(layer, (states,), (change,))[1], change @ layer.weight.T)
 
@@ -146,20 +200,23 @@ def test_a_search_calls_a_hooked_layer(make_model, inputs):
     assert len(calls) == 3
 
 
+@pytest.mark.parametrize("with_mask", [False, True])
 @torch.no_grad()
-def test_the_encoder_compiles_to_one_graph(make_model, inputs):
-    model, pixels = make_model(), inputs.pixel_values[:1, :, :96, :128]
-    compiled = torch.compile(model.get_visual_features, fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(pixels), model.get_visual_features(pixels), atol=1e-4, rtol=1e-4)
+def test_the_encoder_compiles_to_one_graph_that_runs_a_batch_whole(make_model, inputs, with_mask):
+    shape = {"swin_depths": [2, 1], "swin_num_heads": [1, 2], "region_layers": 1}
+    pixels = inputs.pixel_values[:2], inputs.pixel_mask[:2] if with_mask else None
+    compiled = torch.compile(make_model(**shape).get_visual_features, fullgraph=True, backend="eager")
+    expected = make_model(**shape, padded_batches=True).get_visual_features(*pixels)
+    torch.testing.assert_close(compiled(*pixels), expected, atol=1e-4, rtol=1e-4)
 
 
 @torch.no_grad()
-def test_a_decoding_step_compiles_to_one_graph_that_serves_every_step(make_model, inputs, monkeypatch):
+def test_a_decoding_step_compiles_to_one_graph_that_serves_every_step(make_model, inputs):
     model = make_model()
     features = model.get_visual_features(**inputs)
-    monkeypatch.setattr(fused_decoder, "FEW_ROWS", 0)  # as on a GPU
     options = SearchOptions(3, 3, 6, 3, eos_token_id=3, pad_token_id=1, suppress_tokens=[0, 1])
-    plain, compiled = (BeamSearch([model], [features], torch.full((4, 1), 2), None, options) for _ in range(2))
+    arguments = [PlainDecoder(model)], [features], torch.full((4, 1), 2), None, model.config.vocab_size, options
+    plain, compiled = BeamSearch(*arguments), BeamSearch(*arguments)
     graphs = []
     # Reading a tensor's value on the host would break the graph, which `fullgraph` makes an error.
     compiled.step = torch.compile(

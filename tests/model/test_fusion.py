@@ -63,7 +63,7 @@ def formula(name, fusion, x, grid, regions):
 def test_fusion(make_model, name):
     fusion = randomised(make_model(fusion=name).caption_generator.layers[0].fusion)
     x, grid, regions = torch.randn(2, 4, 32), torch.randn(2, 5, 32), torch.randn(2, 3, 32)
-    fused = fusion(x, fusion.project(GritVisualFeatures(grid, MASK, regions)))
+    fused, _ = fusion(x, fusion.project(GritVisualFeatures(grid, MASK, regions)))
     torch.testing.assert_close(fused, formula(name, fusion, x, grid, regions), atol=1e-4, rtol=1e-4)
 
 

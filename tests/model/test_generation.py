@@ -5,15 +5,25 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import GenerationConfig, TextIteratorStreamer
+from transformers import (
+    GenerationConfig,
+    NoBadWordsLogitsProcessor,
+    NoRepeatNGramLogitsProcessor,
+    RepetitionPenaltyLogitsProcessor,
+    SequenceBiasLogitsProcessor,
+    SuppressTokensLogitsProcessor,
+    TextIteratorStreamer,
+)
 
 from transformers_grit.model.fusion import GritVisualFeatures
-from transformers_grit.model.generation_grit import generate_together
+from transformers_grit.model.generation_grit import PROCESSORS, generate_together
 
 UNK, PAD, BOS, EOS, SPACE = range(5)
 MASKED = [UNK, PAD, SPACE]
 SCORED = {"return_dict_in_generate": True, "output_scores": True}
-NO_OP = {"logits_processor": [lambda input_ids, scores: scores]}  # selects transformers' search
+NO_OP = {
+    "stopping_criteria": [lambda ids, scores, **_: torch.zeros(len(ids), dtype=torch.bool)]
+}  # selects transformers' search
 PATHS = [{}, {"num_beams": 1}, NO_OP, NO_OP | {"num_beams": 1}, {"do_sample": True}]
 
 
@@ -52,13 +62,14 @@ def log_probs(models, features, rows):
     return torch.stack(logits).log_softmax(-1).mean(0)
 
 
-def naive_search(models, features, prefix, beams, longest, shortest=0):
+def naive_search(models, features, prefix, beams, longest, shortest=0, processor=lambda input_ids, scores: scores):
     """One pool of (score, tokens), with no cache and no early stop."""
     pool = [(0.0, [BOS, *prefix])]
     for step in range(longest):
         live = [beam for beam in pool if beam[1][-1] != EOS]
         pool = [beam for beam in pool if beam[1][-1] == EOS]
-        rows = log_probs(models, features, [tokens for _, tokens in live])[:, -1].tolist() if live else []
+        read = [tokens for _, tokens in live]
+        rows = processor(torch.tensor(read), log_probs(models, features, read)[:, -1]).tolist() if live else []
         for (score, tokens), row in zip(live, rows, strict=True):
             banned = MASKED + [EOS] * (step < shortest)
             pool += [(score + value, [*tokens, word]) for word, value in enumerate(row) if word not in banned]
@@ -95,6 +106,68 @@ def test_the_search_equals_a_naive_one(captioner, seeds, prefixes, image_seed, c
     assert unpadded(output.sequences) == [tokens for _, tokens in expected]
     assert output.sequences_scores.tolist() == pytest.approx([score for score, _ in expected], abs=1e-3)
     assert (output.sequences[:, 0] == BOS).all()
+
+
+def by_last_token(input_ids, scores):
+    return scores - (torch.arange(scores.shape[1]) + input_ids[:, -1:]) % 3
+
+
+@pytest.mark.parametrize(
+    ("options", "processor"),
+    [
+        ({"repetition_penalty": 3}, RepetitionPenaltyLogitsProcessor(3.0)),
+        ({"no_repeat_ngram_size": 1}, NoRepeatNGramLogitsProcessor(1)),
+        ({"bad_words_ids": (BAD := [[word] for word in range(5, 20)])}, NoBadWordsLogitsProcessor(BAD)),
+        ({"sequence_bias": (BIAS := [[[EOS], 8.0], [[7], 4.0], [[7, 7], 30.0]])}, SequenceBiasLogitsProcessor(BIAS)),
+        ({"logits_processor": [by_last_token]}, by_last_token),
+    ],
+    ids=["repetition_penalty", "no_repeat_ngram_size", "bad_words_ids", "sequence_bias", "logits_processor"],
+)
+def test_logits_processors_run_in_the_one_pool(captioner, options, processor):
+    models, features = [captioner(0), captioner(1)], random_features()  # only our search takes an ensemble
+    search = {"min_new_tokens": 0 if "sequence_bias" in options else 3, "max_new_tokens": 6, **SCORED}
+    output = generate_together(models, [features] * 2, **search, **options)
+    best = [
+        naive_search(models, one_image(features, row), [], 5, 6, search["min_new_tokens"], processor)[0]
+        for row in range(2)
+    ]
+    assert unpadded(output.sequences) == [tokens for _, tokens in best]
+    assert output.sequences_scores.tolist() == pytest.approx([score for score, _ in best], abs=1e-3)
+    assert unpadded(output.sequences) != unpadded(generate_together(models, [features] * 2, **search).sequences)
+
+
+def test_beams_that_a_processor_leaves_no_word_end_empty(captioner):
+    only_seven = [lambda ids, scores: scores.masked_fill(torch.arange(scores.shape[1]) != 7, -torch.inf)]
+    options = {"logits_processor": only_seven, "max_new_tokens": 3, "num_return_sequences": 3, **SCORED}
+    output = captioner().generate(visual_features=random_features(1), **options)
+    assert unpadded(output.sequences)[0] == [BOS, 7, 7, 7]
+    assert output.sequences_scores.isfinite().tolist() == [True, False, False]
+    assert set(output.sequences.flatten().tolist()) == {BOS, 7, PAD}
+
+
+@pytest.mark.parametrize("path", [{}, NO_OP])
+def test_a_generation_config_switches_a_processor_on(make_model, monkeypatch, path):
+    monkeypatch.setitem(PROCESSORS, "words_from", lambda first, _: SuppressTokensLogitsProcessor(range(first)))
+    model = make_model()
+    model.generation_config.words_from = 22
+    generate = functools.partial(model.generate, visual_features=random_features(), max_new_tokens=6, **path)
+    assert generate(words_from=False)[:, 1:].min() < 22 <= generate()[:, 1:].min()
+
+
+@pytest.mark.parametrize("path", [{}, NO_OP])
+@torch.no_grad()
+def test_each_steps_attentions_and_states_are_those_of_forward(captioner, path):
+    model, features, wanted = captioner(), random_features(), {"output_attentions": True, "output_hidden_states": True}
+    search = {"input_ids": torch.tensor([[BOS, 5]]), "min_new_tokens": 4, "max_new_tokens": 4, **path}
+    output = model.generate(visual_features=features, **search, **wanted, **SCORED)
+    assert torch.equal(output.sequences, model.generate(visual_features=features, **search))
+    whole = model(visual_features=features, input_ids=output.sequences[:, :-1], **wanted)
+    for name in ["hidden_states", "attentions"] + ["cross_attentions"] * (not path):
+        assert len(output[name]) == 4
+        for step, layers in enumerate(output[name]):
+            rows, read = output.beam_indices[:, step].long(), slice(step + 1 if step else 0, step + 2)
+            expected = [layer[..., read, : step + 2 if name == "attentions" else None] for layer in whole[name]]
+            torch.testing.assert_close([layer[rows] for layer in layers], expected, atol=1e-4, rtol=0)
 
 
 def count_calls(module, run):
@@ -247,5 +320,7 @@ def test_an_ensemble_says_what_it_can_not_do(captioner, make_model):
     features = [random_features()] * 2
     with pytest.raises(ValueError, match="has no do_sample"):
         generate_together([captioner(0), captioner(1)], features, do_sample=True)
+    with pytest.raises(ValueError, match="returns no attentions"):
+        generate_together([captioner(0), captioner(1)], features, output_attentions=True)
     with pytest.raises(ValueError, match="share a vocabulary"):
         generate_together([captioner(), make_model(vocab_size=30)], features)

@@ -102,6 +102,33 @@ def test_the_emotion_loss_is_added(model, batch):
     assert nothing.loss == 0
 
 
+@pytest.mark.parametrize("fusion", FUSIONS)
+@torch.no_grad()
+def test_the_returned_weights_are_those_that_attention_applies(make_model, batch, monkeypatch, fusion):
+    model, attend, applied = make_model(fusion=fusion), F.scaled_dot_product_attention, []
+    features = model.get_visual_features(batch.pixel_values[:2], batch.pixel_mask[:2])
+    inputs = {"visual_features": features, "input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
+    output = model(**inputs, output_attentions=True)
+
+    def spy(queries, keys, values, **options):
+        weights = attend(queries, keys, torch.eye(keys.shape[2]).expand(*keys.shape[:2], -1, -1), **options)
+        applied.append(torch.cat([image.unflatten(1, (-1, 8)).transpose(0, 1) for image in weights]))
+        return attend(queries, keys, values, **options)
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
+    torch.testing.assert_close(output.logits, model(**inputs).logits, **CLOSE)
+    returned = []
+    for layer, own, cross in zip(
+        model.caption_generator.layers, output.attentions, output.cross_attentions, strict=True
+    ):
+        assert cross.shape == (4, 2, 8, sum(states.shape[1] for states in features.sets().values()))
+        returned += [
+            own,
+            *(cross if k == "both" else cross[..., features.columns(k)] for k in layer.fusion.attentions),
+        ]
+    torch.testing.assert_close(returned, applied, **CLOSE)
+
+
 def gradients(model, batch, **inputs):
     torch.manual_seed(0)
     model.train()(**batch, labels=batch.input_ids, **inputs).loss.backward()
@@ -203,7 +230,7 @@ def test_a_grown_vocabulary_keeps_the_old_logits_through_saving(model, batch, tm
         ({"input_ids": None}, "call generate"),
         ({"input_ids": torch.full((3, 8), 2)}, "3 captions don't divide among 4 images"),
         ({"labels": torch.full((4, 2), 2)}, r"labels is \(4, 2\)"),
-        ({"output_attentions": True}, "attention weights"),
+        ({"inputs_embeds": torch.zeros(4, 2, 32)}, "no inputs_embeds"),
         ({"emotion_labels": torch.zeros(4, dtype=torch.long)}, "no config.emotions"),
     ],
 )

@@ -1,6 +1,8 @@
 """Each word's probability and box."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -43,8 +45,25 @@ def test_the_weights_are_those_that_attention_applies(make_model, tiny_processor
         return attend(queries, keys, values, **options)
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
-    evidence = token_evidence(model, features, torch.randint(4, 20, (4, 5)))
+    sequences = torch.randint(4, 20, (4, 5))
+    model(visual_features=features, input_ids=sequences[:, :-1])
+    evidence = token_evidence(model, features, sequences)
     torch.testing.assert_close(evidence.attention, torch.stack(applied).mean(0).view(4, 4, 6))
+
+
+def test_threads_can_share_a_pipeline(make_model, tiny_processor, pictures):
+    captioner = captioner_of(make_model(), tiny_processor)
+    together = threading.Barrier(2)
+
+    def wait(*_):
+        together.wait(60)
+
+    layer = captioner.model.caption_generator.layers[0]
+    layer.register_forward_hook(lambda *_: None)  # so that the same, plain decoder runs
+    expected = [captioner(picture) for picture in pictures[:2]]
+    layer.register_forward_hook(wait)  # both are always within the same layer
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(captioner, pictures[:2])) == expected
 
 
 def test_boxes_are_the_regions_in_the_originals_pixels(make_model, tiny_processor, pictures):

@@ -48,7 +48,10 @@ def _patch_size(model: PreTrainedModel) -> tuple[int, int]:
 
 
 class GritPyramid(nn.Module):
-    """Makes levels from one map: finer ones by transposed convolution, coarser ones by averaging."""
+    """Makes levels from one map: finer ones by transposed convolution, coarser ones by averaging.
+
+    The map and the levels are (batch, channels, height, width).
+    """
 
     def __init__(self, channels: int, scales: Sequence[float]) -> None:
         super().__init__()
@@ -64,6 +67,8 @@ class GritPyramid(nn.Module):
 
 
 class GritLibraryBackbone(nn.Module):
+    """Stands in for the paper's Swin: gives a library model's maps as levels, or a pyramid if it has one map."""
+
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         self.model = _build_library_model(config.backbone_config)
@@ -78,7 +83,7 @@ class GritLibraryBackbone(nn.Module):
         self.pyramid = None
         if len(self.channels) == 1:
             # The grid reads the coarsest level alone.
-            scales = sorted(config.pyramid_scales, reverse=True)[0 if config.uses_regions else -1 :]
+            scales = sorted(config.pyramid_scales, reverse=True)[0 if config.uses_region_network else -1 :]
             self.pyramid = GritPyramid(self.channels[0], scales)
             self.channels *= len(scales)
 

@@ -1,7 +1,6 @@
-"""The caption generator: a causal transformer that reads grid and region features in every layer."""
+"""The paper's caption generator: a causal transformer that reads grid and region features in every layer."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +11,30 @@ from .configuration_grit import GritConfig
 from .fusion import GritVisualFeatures, Memory, build_fusion
 from .layers import GritAddNorm, GritAttention, GritFeedForward, key_mask
 
-# For each layer, the keys and values of each feature set: computed once an image, whatever the number of captions.
-VisualMemory = list[dict[str, Memory]]
+
+class VisualMemory(NamedTuple):
+    """What the generator keeps of its images: computed once an image, whatever the number of captions."""
+
+    features: GritVisualFeatures
+    layers: list[dict[str, Memory]]  # each layer's keys and values of each feature set
+
+    @property
+    def num_images(self) -> int:
+        return len(next(iter(self.layers[0].values())).keys)
+
+    def select(self, images: Tensor) -> "VisualMemory":
+        def rows(parts: Any) -> Any:
+            return parts._make(None if part is None else part.index_select(0, images) for part in parts)
+
+        return VisualMemory(rows(self.features), [{name: rows(m) for name, m in of.items()} for of in self.layers])
+
+
+class GeneratorStates(NamedTuple):
+    """The weights have one entry a layer, if they were asked for."""
+
+    hidden_states: tuple[Tensor, ...]  # the embeddings, then each layer's output: (rows, length, width)
+    attentions: tuple[Tensor, ...] = ()  # (rows, heads, length, keys)
+    cross_attentions: tuple[Tensor, ...] = ()  # (rows, heads, length, visual features)
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -22,17 +43,8 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
 
 
-def select_images(memory: VisualMemory, index: Tensor) -> VisualMemory:
-    return [
-        {
-            name: Memory(keys.index_select(0, index), values.index_select(0, index), m if m is None else m[index])
-            for name, (keys, values, m) in layer.items()
-        }
-        for layer in memory
-    ]
-
-
 def causal_mask(query_slots: Tensor, num_keys: int, attention_mask: Tensor | None) -> Tensor:
+    """True where a token may look: at itself and the real tokens before it."""
     key_slots = torch.arange(num_keys, device=query_slots.device)
     visible = key_slots <= query_slots[:, None]
     padding = key_mask(attention_mask)
@@ -68,6 +80,8 @@ class GritPositionEmbedding(nn.Module):
 
 
 class GritCaptionLayer(GradientCheckpointingLayer):
+    """Masked self-attention, the fusion with the visual features, then feed-forward; on (rows, length, width)."""
+
     def __init__(self, config: GritConfig, layer_idx: int) -> None:
         super().__init__()
         self.layer_idx = layer_idx
@@ -77,16 +91,29 @@ class GritCaptionLayer(GradientCheckpointingLayer):
         self.feed_forward = GritFeedForward(config.hidden_size, config.intermediate_size, config.dropout)
 
     def forward(
-        self, hidden_states: Tensor, mask: Tensor, memories: dict[str, Memory], *, cache: Cache | None = None
-    ) -> Tensor:
+        self,
+        hidden_states: Tensor,
+        mask: Tensor,
+        memories: dict[str, Memory],
+        *,
+        cache: Cache | None = None,
+        output_attentions: bool = False,
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         keys, values = self.self_attention.keys_and_values(hidden_states)
         if cache is not None:
             keys, values = cache.update(keys, values, self.layer_idx)
-        attended = self.self_attention(hidden_states, keys, values, mask)
-        return self.feed_forward(self.fusion(self.self_attention_norm(hidden_states, attended), memories))
+        attended, weights = self.self_attention(hidden_states, keys, values, mask, output_attentions)
+        hidden_states = self.self_attention_norm(hidden_states, attended)
+        hidden_states, cross_weights = self.fusion(hidden_states, memories, output_attentions)
+        return self.feed_forward(hidden_states), weights, cross_weights
 
 
 class GritCaptionGenerator(nn.Module):
+    """Tokens (rows, length) -> states (rows, length, width), each of which predicts the next token.
+
+    An image may have several consecutive rows. `GritForCaptioning.get_logits` turns the states into word scores.
+    """
+
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
@@ -94,34 +121,29 @@ class GritCaptionGenerator(nn.Module):
         self.layers = nn.ModuleList(GritCaptionLayer(config, index) for index in range(config.num_hidden_layers))
 
     def project(self, features: GritVisualFeatures) -> VisualMemory:
-        return [layer.get_submodule("fusion").project(features) for layer in self.layers]  # type: ignore[operator]
+        return VisualMemory(features, [layer.fusion.project(features) for layer in self.layers])  # type: ignore[union-attr, operator]
+
+    def embed(self, input_ids: Tensor, position_ids: Tensor) -> Tensor:
+        embeddings = self.embed_tokens(input_ids)
+        return embeddings + self.embed_positions(position_ids).to(embeddings.dtype)
 
     def forward(
         self,
         input_ids: Tensor,
+        position_ids: Tensor,
+        mask: Tensor,
         memory: VisualMemory,
-        attention_mask: Tensor | None = None,
-        position_ids: Tensor | None = None,
         cache: Cache | None = None,
-        layers: Sequence[Any] | None = None,
-    ) -> tuple[Tensor, ...]:
-        """Return the embeddings and each layer's output.
-
-        `attention_mask` has a column for each key, cached or new; or it is the four-dimensional mask that
-        transformers makes for a static cache, or `BeamCache` for its beams. `layers` stand in for the model's own.
-        """
-        mask, length = attention_mask, input_ids.shape[1]
-        if mask is None or mask.ndim != 4 or position_ids is None:
-            past = 0 if cache is None else cache.get_seq_length()
-            slots = torch.arange(length, device=input_ids.device) + past
-            if position_ids is None:
-                position_ids = slots if mask is None or mask.ndim == 4 else mask.cumsum(1)[:, slots] - 1
-            if mask is None or mask.ndim != 4:
-                mask = causal_mask(slots, length if cache is None else cache.get_mask_sizes(length, 0)[0], mask)
-        if layers is None:
-            self.embed_positions.check(position_ids)
-        embeddings = self.embed_tokens(input_ids)
-        states = [embeddings + self.embed_positions(position_ids).to(embeddings.dtype)]
-        for layer, memories in zip(layers or self.layers, memory, strict=True):
-            states.append(layer(states[-1], mask, memories, cache=cache))
-        return tuple(states)
+        output_attentions: bool = False,
+    ) -> GeneratorStates:
+        """`mask` is the self-attention's, with a column for each key, cached or new."""
+        states, attentions, cross_attentions = [self.embed(input_ids, position_ids)], [], []
+        for layer, memories in zip(self.layers, memory.layers, strict=True):
+            hidden_states, weights, cross_weights = layer(
+                states[-1], mask, memories, cache=cache, output_attentions=output_attentions
+            )
+            states.append(hidden_states)
+            if output_attentions:
+                attentions.append(weights)
+                cross_attentions.append(cross_weights)
+        return GeneratorStates(tuple(states), tuple(attentions), tuple(cross_attentions))

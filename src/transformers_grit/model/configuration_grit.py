@@ -29,6 +29,10 @@ class GritConfig(PreTrainedConfig):
             Swin, which the `swin_*` fields describe.
         pyramid_scales: The levels made from a backbone that gives a single map, relative to that map.
         backbone_class_token: Whether every grid cell also reads the class token of a ViT from transformers.
+        region_config: The config of a transformers detector of the DETR family, whose queries are then the regions.
+            `None` selects GRIT's own region network, which the other `region_*` fields describe.
+        num_queries: The number of regions. Of a `region_config`'s queries, at most so many are kept: the most
+            confident.
         region_hidden_size: The region network's width, if not `hidden_size`. A captioner then projects its regions,
             so it can start from a narrower detector.
         attributes: Names. If given, a detector also predicts these for each object. Its classes are `id2label`.
@@ -44,7 +48,8 @@ class GritConfig(PreTrainedConfig):
 
     model_type = "grit"
     sub_configs_defaults: ClassVar[dict[str, Any]] = {
-        "backbone_config": SubConfigSpec(config_class=AutoConfig, model_type="timm_backbone", optional=True)
+        "backbone_config": SubConfigSpec(config_class=AutoConfig, model_type="timm_backbone", optional=True),
+        "region_config": SubConfigSpec(config_class=AutoConfig, model_type="detr", optional=True),
     }
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "emotion_loss", "loss_dict"]
 
@@ -64,6 +69,7 @@ class GritConfig(PreTrainedConfig):
     intermediate_size: int = 2048
     dropout: float | int = 0.2
 
+    region_config: dict | PreTrainedConfig | None = None
     num_queries: int = 150
     region_hidden_size: int | None = None
     region_layers: int = 6
@@ -114,11 +120,18 @@ class GritConfig(PreTrainedConfig):
         return self.fusion != "grid_only"
 
     @property
+    def uses_region_network(self) -> bool:
+        """Whether the regions come from GRIT's own network, which reads the backbone's levels."""
+        return self.uses_regions and self.region_config is None
+
+    @property
     def uses_backbone_class_token(self) -> bool:
         return self.backbone_class_token and self.uses_grid
 
     @property
     def region_width(self) -> int:
+        if self.region_config is not None:
+            return getattr(self.region_config, "d_model", None) or self.region_config.hidden_size  # type: ignore[union-attr]
         return self.region_hidden_size or self.hidden_size
 
     def check(self) -> None:
@@ -130,7 +143,11 @@ class GritConfig(PreTrainedConfig):
                 f"hidden_size ({self.hidden_size}) must be even and a multiple of num_attention_heads "
                 f"({self.num_attention_heads})."
             )
-        if self.uses_regions and (
+        if self.region_config is not None and not self.uses_grid:
+            raise ValueError("With a region_config only the grid reads the backbone: fusion can't be 'regions_only'.")
+        if self.uses_regions and self.num_queries < 1:
+            raise ValueError(f"num_queries must be at least 1, not {self.num_queries}.")
+        if self.uses_region_network and (
             self.region_width % REGION_NORM_GROUPS or self.region_width % self.num_attention_heads
         ):
             raise ValueError(

@@ -12,16 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.utils.import_utils import is_env_variable_true
 
-from .layers import starting_at
-
 logger = logging.getLogger(__name__)
 
 KERNEL_REPOSITORY = "kernels-community/deformable-detr"
 KERNEL_VERSION = 2
 KERNEL_DEVICES = ("cuda",)
 MAX_IM2COL_STEP = 64
-# On a CPU, sampling a feature takes about as long as this many multiply-adds of it in a matrix product.
-SAMPLE_COST = 24
 
 
 class FeatureLevels(NamedTuple):
@@ -107,23 +103,18 @@ def sample(value: Tensor, shapes: list[tuple[int, int]], locations: Tensor, weig
     return kernel(exact_value, shape_tensor, shapes, start_tensor, locations, weights, im2col_step).to(value.dtype)
 
 
-def first_offsets(num_heads: int, num_levels: int, num_points: int) -> list[float]:
-    """Each head starts on a ray of its own, with its points at growing distances."""
-    offsets: list[float] = []
-    for head in range(num_heads):
-        angle = 2 * math.pi * head / num_heads
-        ray = (math.cos(angle), math.sin(angle))
-        offsets += [step * part / max(map(abs, ray)) for step in range(1, num_points + 1) for part in ray] * num_levels
-    return offsets
-
-
 class GritDeformableAttention(nn.Module):
+    """How a region's query reads the levels: each head takes a weighted sum of a few points around its box.
+
+    (batch, queries, width) -> the same. The query gives both the points' offsets and their weights.
+    """
+
     def __init__(self, width: int, num_heads: int, num_levels: int, num_points: int) -> None:
         super().__init__()
         self.layout = (num_heads, num_levels, num_points)
         samples = math.prod(self.layout)
-        self.sampling_offsets = starting_at(nn.Linear(width, 2 * samples), std=0, bias=first_offsets(*self.layout))
-        self.attention_weights = starting_at(nn.Linear(width, samples), std=0)
+        self.sampling_offsets = nn.Linear(width, 2 * samples)
+        self.attention_weights = nn.Linear(width, samples)
         self.v_proj = nn.Linear(width, width)
         self.o_proj = nn.Linear(width, width)
 
@@ -135,34 +126,10 @@ class GritDeformableAttention(nn.Module):
         ratios = levels.valid_ratios[:, None, None, :, None]
         centres, sizes = boxes[:, :, None, None, None].chunk(2, dim=-1)
         locations = (centres + offsets * sizes / (2 * num_points)) * ratios
-        weights = weights.unflatten(-1, (-1, num_points))
-        if self._sampling_first_is_cheaper(levels, weights):
-            return self.o_proj(self._sample_then_project(levels, locations, weights))
+        return self.o_proj(self.sample_values(levels, locations, weights.unflatten(-1, (-1, num_points))))
+
+    def sample_values(self, levels: FeatureLevels, locations: Tensor, weights: Tensor) -> Tensor:
         value = self.v_proj(levels.features)
         if levels.mask is not None:
             value = value.masked_fill(~levels.mask[..., None], 0)
-        return self.o_proj(sample(value.unflatten(-1, (num_heads, -1)), levels.shapes, locations, weights))
-
-    def _sampling_first_is_cheaper(self, levels: FeatureLevels, weights: Tensor) -> bool:
-        features = levels.features
-        # An adapter around `v_proj` has weights that this path would miss.
-        if torch.is_grad_enabled() or not features.is_cpu or type(self.v_proj) is not nn.Linear:
-            return False
-        is_cheaper = features[0].numel() > SAMPLE_COST * weights[0].numel()
-        return (
-            is_cheaper
-            and features.dtype == torch.float32
-            and (torch.compiler.is_compiling() or load_kernel("cpu") is None)
-        )
-
-    def _sample_then_project(self, levels: FeatureLevels, locations: Tensor, weights: Tensor) -> Tensor:
-        """Both steps are linear, so they commute; and the queries are far fewer than the positions."""
-        batch_size, length, width = levels.features.shape
-        positions, shares = bilinear_taps(levels.shapes, locations, weights)
-        positions = positions + torch.arange(batch_size)[:, None, None, None] * length
-        if levels.mask is not None:
-            shares = shares * levels.mask.flatten()[positions]
-        sampled = weighted_rows(levels.features.flatten(0, 1), positions, shares)
-        num_heads = sampled.shape[2]
-        projected = torch.einsum("bqhw,hdw->bqhd", sampled, self.v_proj.weight.view(num_heads, -1, width))
-        return (projected + shares.sum(-1, keepdim=True) * self.v_proj.bias.view(num_heads, -1)).flatten(2)
+        return sample(value.unflatten(-1, (self.layout[0], -1)), levels.shapes, locations, weights)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .backbone import build_backbone
 from .configuration_grit import GritConfig
+from .region_detector import GritDetections, GritLibraryDetector
 from .region_network import GritRegionNetwork, RegionStates
 
 # One image's grid input (cells, channels) and region features (queries, width), each where the model uses it.
@@ -61,78 +62,101 @@ def rows_by_size(pixel_values: Tensor, pixel_mask: Tensor | None) -> dict[tuple[
     return rows
 
 
-class GritExtractor(nn.Module):
-    """`pixel_values` is (batch, 3, height, width), padded at the bottom and right where `pixel_mask` is 0."""
+class ImageGroup(NamedTuple):
+    """Rows of a batch that are run together."""
 
-    # A CPU gains nothing from larger batches here, and loses once they outgrow its caches.
-    cpu_pixels_at_once = 384 * 640
+    rows: list[int]
+    pixel_values: Tensor
+    pixel_mask: Tensor | None
+
+
+def _batch_order(groups: Sequence[ImageGroup]) -> list[int]:
+    """Where each row of the batch is, once the groups' results are concatenated."""
+    rows = [row for group in groups for row in group.rows]
+    return sorted(range(len(rows)), key=rows.__getitem__)
+
+
+def build_region_network(config: GritConfig, channels: list[int]) -> GritRegionNetwork | GritLibraryDetector | None:
+    if config.uses_region_network:
+        return GritRegionNetwork(config, channels)
+    return GritLibraryDetector(config) if config.uses_regions else None
+
+
+class GritExtractor(nn.Module):
+    """The paper's visual feature extraction up to the grid network: pixels -> the grid's input, and region features.
+
+    `pixel_values` is (batch, 3, height, width), padded at the bottom and right where `pixel_mask` is 0.
+    """
+
+    cpu_pixels_at_once: int | None = None  # the most that are run together on a CPU
 
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         self.config = config
         self.backbone = build_backbone(config)
-        self.region_network = GritRegionNetwork(config, self.backbone.channels) if config.uses_regions else None
+        self.region_network = build_region_network(config, self.backbone.channels)
 
     def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> GritExtractedFeatures:
-        return self.features_and_boxes(pixel_values, pixel_mask)[0]
+        return self.features_and_detections(pixel_values, pixel_mask)[0]
 
-    def features_and_boxes(
+    def features_and_detections(
         self, pixel_values: Tensor, pixel_mask: Tensor | None = None
-    ) -> tuple[GritExtractedFeatures, Tensor | None]:
-        """The boxes, (batch, queries, 4), are those in which the regions last sampled."""
-        options = {"class_token": True} if self.config.uses_backbone_class_token else {}
-        groups = {rows: self._features(*levels) for rows, *levels in self._levels(pixel_values, pixel_mask, **options)}
-        features, boxes = next(iter(groups.values()))
-        if len(groups) > 1:
-            rows = [row for group in groups for row in group]
-            order = sorted(range(len(rows)), key=rows.__getitem__)
-            images = [image for group, _ in groups.values() for image in group.unbatch()]
-            features = GritExtractedFeatures.batch([images[index] for index in order])
-            boxes = (
-                None if boxes is None else torch.cat([part for _, part in groups.values() if part is not None])[order]
-            )
-        return features, boxes
+    ) -> tuple[GritExtractedFeatures, GritDetections | None]:
+        groups = list(self._groups(pixel_values, pixel_mask))
+        results = [self._extract(group.pixel_values, group.pixel_mask) for group in groups]
+        if len(groups) == 1:
+            return results[0]
+        order = _batch_order(groups)
+        images = [image for features, _ in results for image in features.unbatch()]
+        features = GritExtractedFeatures.batch([images[index] for index in order])
+        if not (found := [detections for _, detections in results if detections is not None]):
+            return features, None
+        fields = (None if parts[0] is None else torch.cat(parts)[order] for parts in zip(*found, strict=True))
+        return features, GritDetections._make(fields)
 
     def region_states(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> RegionStates:
-        """Every region layer's output and boxes, for detection."""
-        network = self.get_submodule("region_network")
-        groups = {rows: network(*levels) for rows, *levels in self._levels(pixel_values, pixel_mask)}
-        order = torch.tensor([row for rows in groups for row in rows]).argsort()
-        return RegionStates(
-            *(
-                [torch.cat(layer)[order] for layer in zip(*field, strict=True)]
-                for field in zip(*groups.values(), strict=True)
-            )
-        )
+        """Every layer's output and boxes in GRIT's own region network, for detection."""
+        network, groups = self.get_submodule("region_network"), list(self._groups(pixel_values, pixel_mask))
+        results = []
+        for group in groups:
+            maps = self.backbone(group.pixel_values)
+            results.append(network(maps, level_masks(group.pixel_mask, maps)))
+        order = _batch_order(groups)
+        fields = zip(*results, strict=True)
+        return RegionStates(*([torch.cat(layer)[order] for layer in zip(*field, strict=True)] for field in fields))
 
-    def _features(self, maps: list[Tensor], masks: list[Tensor] | None) -> tuple[GritExtractedFeatures, Tensor | None]:
-        regions = boxes = None
-        count = len(self.backbone.channels)
-        if self.region_network is not None:
-            regions, boxes = (layers[-1] for layers in self.region_network(maps[:count], masks and masks[:count]))
-        if not self.config.uses_grid:
-            return GritExtractedFeatures(None, None, regions), boxes
-        parts = [*range(count, len(maps)), count - 1]  # any class token, then the coarsest level
-        grid = torch.cat([maps[part].flatten(2).transpose(1, 2) for part in parts], dim=1)
-        grid_mask = None if masks is None else torch.cat([masks[part].flatten(1) for part in parts], dim=1)
-        return GritExtractedFeatures(grid, grid_mask, regions), boxes
+    def _extract(
+        self, pixel_values: Tensor, pixel_mask: Tensor | None
+    ) -> tuple[GritExtractedFeatures, GritDetections | None]:
+        maps = self.backbone(pixel_values, **({"class_token": True} if self.config.uses_backbone_class_token else {}))
+        masks, count = level_masks(pixel_mask, maps), len(self.backbone.channels)
+        grid = grid_mask = regions = detections = None
+        if self.config.uses_grid:
+            parts = [*range(count, len(maps)), count - 1]  # any class token, then the coarsest level
+            grid = torch.cat([maps[part].flatten(2).transpose(1, 2) for part in parts], dim=1)
+            grid_mask = None if masks is None else torch.cat([masks[part].flatten(1) for part in parts], dim=1)
+        if self.region_network is not None and self.config.uses_region_network:
+            states = self.region_network(maps[:count], masks and masks[:count])
+            # These are the boxes in which the regions last sampled.
+            regions, detections = states.hidden_states[-1], GritDetections(states.boxes[-1])
+        elif self.region_network is not None:
+            regions, detections = self.region_network(pixel_values, pixel_mask)
+        return GritExtractedFeatures(grid, grid_mask, regions), detections
 
-    def _levels(
-        self, pixel_values: Tensor, pixel_mask: Tensor | None, **options: bool
-    ) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
-        """Groups of the batch's rows, each with its levels and their masks. The backbone takes the `options`."""
+    def _groups(self, pixel_values: Tensor, pixel_mask: Tensor | None) -> Iterator[ImageGroup]:
         if pixel_values.ndim != 4 or pixel_values.shape[1] != 3:
             raise ValueError(f"pixel_values must be (batch, 3, height, width), not {tuple(pixel_values.shape)}.")
         if pixel_mask is not None and pixel_mask.shape != pixel_values[:, 0].shape:
             raise ValueError(f"pixel_mask must be {tuple(pixel_values[:, 0].shape)}, not {tuple(pixel_mask.shape)}.")
         pixel_values = pixel_values.to(next(self.backbone.parameters()).dtype)
-        if self.training or self.config.padded_batches or (pixel_mask is None and torch.compiler.is_compiling()):
-            maps = self.backbone(pixel_values, **options)
-            yield tuple(range(len(pixel_values))), maps, level_masks(pixel_mask, maps)
+        # A compiled graph can't take its shapes from the mask's values.
+        if self.training or self.config.padded_batches or torch.compiler.is_compiling():
+            yield ImageGroup(list(range(len(pixel_values))), pixel_values, pixel_mask)
             return
         # The backbone and GroupNorm can't mask padding, so images of one size are run together, without any.
+        most_pixels = self.cpu_pixels_at_once if pixel_values.is_cpu else None
         for (height, width), rows in rows_by_size(pixel_values, pixel_mask).items():
-            limit = max(self.cpu_pixels_at_once // (height * width), 1) if pixel_values.is_cpu else len(rows)
+            limit = len(rows) if most_pixels is None else max(most_pixels // (height * width), 1)
             for start in range(0, len(rows), limit):
                 group = rows[start : start + limit]
-                yield tuple(group), self.backbone(pixel_values[group, :, :height, :width], **options), None
+                yield ImageGroup(group, pixel_values[group, :, :height, :width], None)

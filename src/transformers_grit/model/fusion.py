@@ -1,4 +1,7 @@
-"""The ways in which a layer of the caption generator reads grid and region features."""
+"""The paper's cross-attention between words and dual visual features, in each of its designs.
+
+A fusion takes the words' states x, (rows, length, width), and gives new ones. Attn_k(x) attends to feature set k.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,39 +11,52 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .configuration_grit import GritConfig
-from .layers import GritAddNorm, GritAttention, GritLinear, key_mask
+from .layers import GritAddNorm, GritAttention, key_mask
+
+# The order in which feature sets stand side by side: when concatenated, and in `cross_attentions`.
+FEATURE_SETS = ("grid", "regions")
 
 
 class GritVisualFeatures(NamedTuple):
-    """What the caption generator attends to."""
+    """What the caption generator attends to. A set that the model does not use is `None`."""
 
     grid: Tensor | None  # (batch, cells, width)
     grid_mask: Tensor | None  # (batch, cells), true at real cells; None without padding
     regions: Tensor | None  # (batch, queries, width)
 
+    def sets(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in FEATURE_SETS if getattr(self, name) is not None}
+
+    def columns(self, name: str) -> slice:
+        """Where a feature set lies along the last axis of `cross_attentions`."""
+        sets = self.sets()
+        start = sum(sets[other].shape[1] for other in list(sets)[: list(sets).index(name)])
+        return slice(start, start + sets[name].shape[1])
+
+    def states_and_mask(self, name: str) -> tuple[Tensor, Tensor | None]:
+        """Of one feature set, or of `"both"` grid and regions."""
+        sets, mask = self.sets(), self.grid_mask
+        if name in sets:
+            return sets[name], mask if name == "grid" else None
+        if name != "both" or self.grid is None or self.regions is None:
+            raise ValueError(f"This model attends to {name}, but the visual features are of a model that does not.")
+        mask = None if mask is None else F.pad(mask, (0, self.regions.shape[1]), value=True)
+        return torch.cat([self.grid, self.regions], dim=1), mask
+
 
 class Memory(NamedTuple):
-    """One feature set, projected for one attention block. A row is an image."""
+    """One feature set, projected for one attention block."""
 
-    keys: Tensor
+    keys: Tensor  # (images, heads, features, head width)
     values: Tensor
     mask: Tensor | None
 
 
-def feature_set(features: GritVisualFeatures, name: str) -> tuple[Tensor, Tensor | None]:
-    """The features and mask of `"grid"`, `"regions"` or `"both"`."""
-    grid, mask, regions = features
-    if name == "grid" and grid is not None:
-        return grid, mask
-    if name == "regions" and regions is not None:
-        return regions, None
-    if grid is None or regions is None:
-        raise ValueError(f"This model attends to {name}, but the visual features are of a model that does not.")
-    return torch.cat([grid, regions], 1), None if mask is None else F.pad(mask, (0, regions.shape[1]), value=True)
-
-
 class GritFusion(nn.Module):
-    """One attention block for each feature set."""
+    """One attention block for each feature set. A subclass says how their results are combined.
+
+    Its `forward` returns the new states and, if asked for, the weights (rows, heads, length, features of all sets).
+    """
 
     def __init__(self, config: GritConfig, sets: tuple[str, ...]) -> None:
         super().__init__()
@@ -52,56 +68,70 @@ class GritFusion(nn.Module):
         memories = {}
         for name, attention in self.attentions.items():
             assert isinstance(attention, GritAttention)
-            states, mask = feature_set(features, name)
+            states, mask = features.states_and_mask(name)
             keys, values = attention.keys_and_values(states)
             memories[name] = Memory(keys.contiguous(), values.contiguous(), key_mask(mask))  # every step reads them
         return memories
 
 
+def _side_by_side(weights: dict[str, Tensor | None]) -> Tensor | None:
+    parts = [part for part in map(weights.get, ("both", *FEATURE_SETS)) if part is not None]
+    return torch.cat(parts, dim=-1) if parts else None
+
+
 class GritSequentialFusion(GritFusion):
+    """x = LN_k(x + Attn_k(x)) for one set after the other. With one set, it is the concatenated design."""
+
     def __init__(self, config: GritConfig, sets: tuple[str, ...]) -> None:
         super().__init__(config, sets)
         self.norms = nn.ModuleDict({name: GritAddNorm(config.hidden_size, config.dropout) for name in sets})
 
-    def forward(self, hidden_states: Tensor, memories: dict[str, Memory]) -> Tensor:
+    def forward(
+        self, hidden_states: Tensor, memories: dict[str, Memory], output_attentions: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        weights = {}
         for name, attention in self.attentions.items():
-            hidden_states = self.norms[name](hidden_states, attention(hidden_states, *memories[name]))
-        return hidden_states
+            attended, weights[name] = attention(hidden_states, *memories[name], output_attentions)
+            hidden_states = self.norms[name](hidden_states, attended)
+        return hidden_states, _side_by_side(weights)
 
 
 class GritParallelFusion(GritFusion):
-    """As released: each branch is normalised by itself, and both pass the same gate."""
+    """The parallel design as released: e_k = LN_k(x + Attn_k(x)), then sum_k sigmoid(W [x; e_k]) e_k / sqrt(sets)."""
 
     def __init__(self, config: GritConfig, sets: tuple[str, ...]) -> None:
         super().__init__(config, sets)
         self.norms = nn.ModuleDict({name: GritAddNorm(config.hidden_size, config.dropout) for name in sets})
-        self.gate = GritLinear(2 * config.hidden_size, config.hidden_size)
+        self.gate = nn.Linear(2 * config.hidden_size, config.hidden_size)
 
-    def forward(self, hidden_states: Tensor, memories: dict[str, Memory]) -> Tensor:
-        branches = torch.stack(
-            [
-                self.norms[name](hidden_states, attention(hidden_states, *memories[name]))
-                for name, attention in self.attentions.items()
-            ]
-        )
+    def forward(
+        self, hidden_states: Tensor, memories: dict[str, Memory], output_attentions: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        normed, weights = [], {}
+        for name, attention in self.attentions.items():
+            attended, weights[name] = attention(hidden_states, *memories[name], output_attentions)
+            normed.append(self.norms[name](hidden_states, attended))
+        branches = torch.stack(normed)
         gates = self.gate(torch.cat([hidden_states.expand_as(branches), branches], dim=-1)).sigmoid()
-        return (gates * branches).sum(0) / math.sqrt(2)
+        return (gates * branches).sum(0) / math.sqrt(len(normed)), _side_by_side(weights)
 
 
 class GritPaperFusion(GritFusion):
-    """As drawn in the paper: a gate for each branch, and one norm after their sum."""
+    """The parallel design as drawn in the paper: a_k = Attn_k(x), then LN(x + sum_k sigmoid(W_k [a_k; x]) a_k)."""
 
     def __init__(self, config: GritConfig, sets: tuple[str, ...]) -> None:
         super().__init__(config, sets)
-        self.gates = nn.ModuleDict({name: GritLinear(2 * config.hidden_size, config.hidden_size) for name in sets})
+        self.gates = nn.ModuleDict({name: nn.Linear(2 * config.hidden_size, config.hidden_size) for name in sets})
         self.norm = GritAddNorm(config.hidden_size, config.dropout)
 
-    def forward(self, hidden_states: Tensor, memories: dict[str, Memory]) -> Tensor:
-        gated = []
+    def forward(
+        self, hidden_states: Tensor, memories: dict[str, Memory], output_attentions: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        gated, weights = [], {}
         for name, attention in self.attentions.items():
-            attended = attention(hidden_states, *memories[name])
+            attended, weights[name] = attention(hidden_states, *memories[name], output_attentions)
             gated.append(self.gates[name](torch.cat([attended, hidden_states], dim=-1)).sigmoid() * attended)
-        return self.norm(hidden_states, sum(gated))
+        return self.norm(hidden_states, sum(gated)), _side_by_side(weights)
 
 
 FUSION_LAYOUTS: dict[str, tuple[type[GritFusion], tuple[str, ...]]] = {

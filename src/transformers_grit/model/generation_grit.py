@@ -1,19 +1,38 @@
 """`generate`: the release's beam search by default, and transformers' search for the options that it lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import GenerationConfig, GenerationMixin
+from transformers import (
+    GenerationConfig,
+    GenerationMixin,
+    LogitsProcessor,
+    NoBadWordsLogitsProcessor,
+    NoRepeatNGramLogitsProcessor,
+    RepetitionPenaltyLogitsProcessor,
+    SequenceBiasLogitsProcessor,
+)
 
 from .beam_search import BeamSearch, SearchOptions
 from .configuration_grit import GritConfig
+from .cpu_inference import search_decoder
+from .decoding import Decoder, PlainDecoder
 from .fusion import GritVisualFeatures
 
 RELEASE_SEARCH = {"num_beams": 5, "max_new_tokens": 20}
-RELEASE_SEARCH_OPTIONS = {*SearchOptions._fields, "bos_token_id", "return_dict_in_generate"}
+# The options that switch a logits processor on, in transformers' order. Each is built from the option's value and all
+# the options. A name that transformers lacks works as well, in either search and from a generation config too.
+PROCESSORS: dict[str, Callable[[Any, dict[str, Any]], LogitsProcessor]] = {
+    "sequence_bias": lambda bias, _: SequenceBiasLogitsProcessor(bias),
+    "repetition_penalty": lambda penalty, _: RepetitionPenaltyLogitsProcessor(float(penalty)),
+    "no_repeat_ngram_size": lambda size, _: NoRepeatNGramLogitsProcessor(size),
+    "bad_words_ids": lambda words, options: NoBadWordsLogitsProcessor(words, options["eos_token_id"]),
+}
+TRANSFORMERS_OPTIONS = vars(GenerationConfig()).keys() - {"transformers_version"}
+RELEASE_SEARCH_OPTIONS = {*SearchOptions._fields, *PROCESSORS, "bos_token_id", "return_dict_in_generate"}
 # At these values an option asks for nothing that the release's search does not do.
 NEUTRAL_OPTIONS = {
     "do_sample": False,
@@ -24,14 +43,12 @@ NEUTRAL_OPTIONS = {
     "early_stopping": False,
     "temperature": 1,
     "top_p": 1,
-    "output_attentions": False,
-    "output_hidden_states": False,
     "output_logits": False,
     "synced_gpus": False,
-    "logits_processor": [],
     "stopping_criteria": [],
 }
 LENGTH_OPTIONS = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
+BY_STEP = ("output_scores", "output_attentions")
 UNKNOWN_TOKEN_ID = 0
 
 
@@ -48,7 +65,7 @@ def default_generation_config(config: GritConfig, suppress_tokens: Sequence[int]
 
 def _set_options(config: GenerationConfig | None) -> dict[str, Any]:
     fields = {} if config is None else vars(config)
-    known = vars(GenerationConfig()).keys() - {"transformers_version"}
+    known = TRANSFORMERS_OPTIONS | PROCESSORS.keys()
     return {key: value for key, value in fields.items() if value is not None and key in known and key[0] != "_"}
 
 
@@ -94,11 +111,15 @@ def _check_length(limit: int | None, prefix_length: int, max_new_tokens: int) ->
 
 def beyond_release_search(options: dict[str, Any]) -> list[str]:
     """The options that only transformers' search knows."""
-    return [
-        name
-        for name, value in options.items()
-        if name not in RELEASE_SEARCH_OPTIONS and not (name in NEUTRAL_OPTIONS and value == NEUTRAL_OPTIONS[name])
-    ]
+    others = (name for name in options if name not in RELEASE_SEARCH_OPTIONS)
+    return [name for name in others if name not in NEUTRAL_OPTIONS or options[name] != NEUTRAL_OPTIONS[name]]
+
+
+def with_processors(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The options, with those of these `names` turned into logits processors that run before the caller's own."""
+    active = [name for name in names if options.get(name) not in (None, False, NEUTRAL_OPTIONS.get(name))]
+    processors = [*(PROCESSORS[name](options[name], options) for name in active), *options.get("logits_processor", ())]
+    return {name: value for name, value in options.items() if name not in names} | {"logits_processor": processors}
 
 
 def prepare_prefix(
@@ -136,8 +157,39 @@ def _move_padding_right(output: Any, prefix_mask: Tensor | None, pad_token_id: i
     return output
 
 
-def _present(features: GritVisualFeatures) -> Tensor:
-    return next(part for part in features if part is not None)
+def _release_search(
+    models: Sequence[Any],
+    features: Sequence[GritVisualFeatures],
+    prefix: Tensor,
+    prefix_mask: Tensor | None,
+    options: dict[str, Any],
+) -> Any:
+    options = with_processors(options, list(PROCESSORS))
+    search = SearchOptions(**{name: options[name] for name in SearchOptions._fields if name in options})
+    if not (search.output_attentions or search.output_hidden_states):
+        decoders: list[Decoder] = [search_decoder(model, len(prefix) * search.num_beams) for model in models]
+    elif len(models) == 1:
+        decoders = [PlainDecoder(models[0], search.output_attentions)]
+    else:
+        raise ValueError("An ensemble returns no attentions or hidden states.")
+    output = BeamSearch(decoders, features, prefix, prefix_mask, models[0].config.vocab_size, search).run()
+    return output if options.get("return_dict_in_generate") else output.sequences
+
+
+def _transformers_search(
+    model: Any, features: GritVisualFeatures, prefix: Tensor, prefix_mask: Tensor | None, options: dict[str, Any]
+) -> Any:
+    options = with_processors(options, [name for name in PROCESSORS if name not in TRANSFORMERS_OPTIONS])
+    if options["num_beams"] > 1:
+        options.setdefault("length_penalty", 0.0)
+    return GenerationMixin.generate(
+        model,
+        prefix,  # in the place of the pixels, it gives the batch size and device
+        input_ids=prefix,
+        attention_mask=torch.ones_like(prefix) if prefix_mask is None else prefix_mask,
+        visual_memory=model.caption_generator.project(features),
+        **options,
+    )
 
 
 @torch.no_grad()
@@ -155,29 +207,19 @@ def generate_together(
     model = models[0]
     if len({member.config.vocab_size for member in models}) > 1:
         raise ValueError("The models of an ensemble must share a vocabulary.")
-    prefix, prefix_mask = prepare_prefix(model.config, input_ids, attention_mask, _present(features[0]))
+    like = next(iter(features[0].sets().values()))
+    prefix, prefix_mask = prepare_prefix(model.config, input_ids, attention_mask, like)
     options = resolve_options(model, prefix.shape[1], given)
     for member in models:
         _check_length(member.config.max_position_embeddings, prefix.shape[1], options["max_new_tokens"])
     if not (beyond := beyond_release_search(options)):
-        search = SearchOptions(**{name: options[name] for name in SearchOptions._fields if name in options})
-        output = BeamSearch(models, features, prefix, prefix_mask, search).run()
-        output = output if options.get("return_dict_in_generate") else output.sequences
+        output = _release_search(models, features, prefix, prefix_mask, options)
     elif len(models) > 1:
         raise ValueError(f"An ensemble runs the release's beam search, which has no {', '.join(beyond)}.")
     else:
-        if options["num_beams"] > 1:
-            options.setdefault("length_penalty", 0.0)
-        output = GenerationMixin.generate(
-            model,
-            prefix,  # in the place of the pixels, it gives the batch size and device
-            input_ids=prefix,
-            attention_mask=torch.ones_like(prefix) if prefix_mask is None else prefix_mask,
-            visual_memory=model.caption_generator.project(features[0]),
-            **options,
-        )
-    if options.get("output_scores") and not isinstance(output, Tensor):
-        return output  # each step's scores must line up with one column, so padding stays on the left
+        output = _transformers_search(model, features[0], prefix, prefix_mask, options)
+    if not isinstance(output, Tensor) and any(map(options.get, BY_STEP)):
+        return output  # each step must line up with one column, so padding stays on the left
     return _move_padding_right(output, prefix_mask, options["pad_token_id"])
 
 
@@ -199,8 +241,9 @@ class GritGenerationMixin(GenerationMixin):
             input_ids: A text that the captions start with, as the processor encodes it: one, or one an image.
             visual_features: The result of `get_visual_features`, in place of the pixels.
             options: Those of transformers' `generate`. Lengths, `num_beams`, `num_return_sequences`,
-                `suppress_tokens` and scores keep the release's search; any other selects transformers'. Sampling
-                and streaming use one beam unless `num_beams` is given.
+                `suppress_tokens`, `logits_processor`, the names in `PROCESSORS`, scores, attentions and hidden states
+                keep the release's search; any other selects transformers'. Sampling and streaming use one beam unless
+                `num_beams` is given.
         """
         if visual_features is None:
             visual_features = self.get_visual_features(pixel_values, pixel_mask)

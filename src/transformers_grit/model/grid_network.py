@@ -1,4 +1,4 @@
-"""Grid features: a small transformer over the backbone's coarsest level."""
+"""The paper's grid feature network: a small transformer over the backbone's coarsest level."""
 
 import torch
 from torch import Tensor, nn
@@ -6,10 +6,12 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .layers import GritAddNorm, GritAttention, GritFeedForward, key_mask, starting_at
+from .layers import GritAddNorm, GritAttention, GritFeedForward, key_mask
 
 
 class GritGridLayer(GradientCheckpointingLayer):
+    """Self-attention over the cells and any learned memory slots, then feed-forward; on (batch, cells, width)."""
+
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         width = config.hidden_size
@@ -27,7 +29,7 @@ class GritGridLayer(GradientCheckpointingLayer):
             keys = self._append(keys, self.memory_keys * keys.shape[-1] ** 0.5)
             values = self._append(values, self.memory_values * self.num_slots**0.5)
             mask = None if mask is None else F.pad(mask, (0, self.num_slots), value=True)
-        attended = self.self_attention(hidden_states, keys, values, key_mask(mask))
+        attended, _ = self.self_attention(hidden_states, keys, values, key_mask(mask))
         return self.feed_forward(self.self_attention_norm(hidden_states, attended))
 
     def _append(self, states: Tensor, slots: Tensor) -> Tensor:
@@ -36,13 +38,14 @@ class GritGridLayer(GradientCheckpointingLayer):
 
 
 class GritGridNetwork(nn.Module):
+    """The backbone's coarsest cells -> grid features, which carry the scene's context. They have no positions."""
+
     def __init__(self, config: GritConfig, channels: int) -> None:
         super().__init__()
         self.dropout = config.dropout
         self.input_proj = nn.Linear(channels, config.hidden_size)
-        # It starts at zero, so a trained captioner that gains it captions as before.
         reads_token = config.backbone_class_token
-        self.token_proj = starting_at(nn.Linear(channels, config.hidden_size, bias=False), 0) if reads_token else None
+        self.token_proj = nn.Linear(channels, config.hidden_size, bias=False) if reads_token else None
         self.input_norm = nn.LayerNorm(config.hidden_size)
         self.class_token = nn.Parameter(torch.empty(1, 1, config.hidden_size)) if config.grid_class_token else None
         self.layers = nn.ModuleList(GritGridLayer(config) for _ in range(config.grid_layers))

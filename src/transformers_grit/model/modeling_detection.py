@@ -1,9 +1,8 @@
 """GRIT's detector as a transformers model. Its `extractor` is the captioner's."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +12,11 @@ from transformers.utils import ModelOutput, can_return_tuple
 from .configuration_grit import GritConfig
 from .detection_loss import Target, loss_counts, loss_sums, loss_weights
 from .extractor import GritExtractor
-from .layers import starting_at
-from .modeling_grit import GritPreTrainedModel
+from .modeling_base import GritPreTrainedModel
 from .region_network import GritBoxHead, RegionStates
 
-# Classes start out as unlikely as this, so that the many wrong ones don't swamp the first updates.
-PRIOR_PROBABILITY = 0.01
-CLASS_HEAD_STD = 0.02
+if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
+    from .pipeline_detection import GritDetectionPipeline  # noqa: F401
 
 
 @dataclass
@@ -49,6 +46,8 @@ class Predictions(NamedTuple):
 
 
 class GritAttributeHead(nn.Module):
+    """The paper's attribute prediction: an MLP on [region; its class's embedding] -> (batch, queries, attributes)."""
+
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
         self.class_embedding = nn.Embedding(config.num_labels, config.attribute_embed_dim)
@@ -65,10 +64,8 @@ class GritDetectionHeads(nn.Module):
 
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
-        prior = [math.log(PRIOR_PROBABILITY / (1 - PRIOR_PROBABILITY))] * config.num_labels
         self.class_heads = nn.ModuleList(
-            starting_at(nn.Linear(config.region_width, config.num_labels), CLASS_HEAD_STD, prior)
-            for _ in range(config.region_layers + 1)
+            nn.Linear(config.region_width, config.num_labels) for _ in range(config.region_layers + 1)
         )
         self.last_box_head = GritBoxHead(config.region_width)
         self.attribute_head = GritAttributeHead(config) if config.attributes else None
@@ -82,8 +79,8 @@ class GritForObjectDetection(GritPreTrainedModel):
 
     def __init__(self, config: GritConfig) -> None:
         config.check()
-        if not config.uses_regions:
-            raise ValueError("A detector needs the region network, which fusion='grid_only' leaves out.")
+        if not config.uses_region_network:
+            raise ValueError("A detector needs the region network, which fusion='grid_only' or a region_config omits.")
         super().__init__(config)
         self.extractor = GritExtractor(config)
         self.detection_heads = GritDetectionHeads(config)

@@ -1,31 +1,30 @@
-"""GRIT as a transformers model."""
+"""The captioner: extractor, grid network and caption generator as one transformers model."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import Cache, DynamicCache, PreTrainedModel, initialization
+from transformers import Cache, DynamicCache
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .caption_generator import GritCaptionGenerator, GritPositionEmbedding, VisualMemory, select_images, sinusoids
+from .caption_generator import GritCaptionGenerator, VisualMemory, causal_mask
 from .configuration_grit import GritConfig
 from .extractor import GritExtractedFeatures, GritExtractor
 from .fusion import GritVisualFeatures
 from .generation_grit import GritGenerationMixin, default_generation_config
-from .grid_network import GritGridLayer, GritGridNetwork
-from .layers import GritLinear, LinearStart
-from .publishing import push_model
-from .region_network import GritRegionNetwork
-from .swin import SWIN_STD, GritSwinAttention
+from .grid_network import GritGridNetwork
+from .modeling_base import GritPreTrainedModel
+
+if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
+    from .pipeline_grit import GritCaptioningPipeline  # noqa: F401
 
 logger = logging.getLogger(__name__)
 
 IGNORE_INDEX = -100
-EMBEDDING_STD = 0.2
-CONVOLUTION_BIAS_STD = 0.1
 
 
 @dataclass
@@ -36,6 +35,10 @@ class GritCaptioningOutput(ModelOutput):
         logits: (captions, length, vocabulary); `logits[:, i]` predicts the token after `input_ids[:, i]`.
         emotion_logits: (images, emotions), from a model with `config.emotions`.
         emotion_loss: The mean cross-entropy of the captions that have an emotion.
+        hidden_states: The caption generator's embeddings and each layer's output, (captions, length, width).
+        attentions: For each of its layers, the weights on the tokens, (captions, heads, length, tokens).
+        cross_attentions: For each layer, the weights on the grid's cells and then the regions, (captions, heads,
+            length, cells + regions). `GritVisualFeatures.columns` picks one set.
     """
 
     loss: Tensor | None = None
@@ -44,6 +47,8 @@ class GritCaptioningOutput(ModelOutput):
     hidden_states: tuple[Tensor, ...] | None = None
     emotion_logits: Tensor | None = None
     emotion_loss: Tensor | None = None
+    attentions: tuple[Tensor, ...] | None = None
+    cross_attentions: tuple[Tensor, ...] | None = None
 
 
 def mean_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -52,48 +57,17 @@ def mean_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return total / (targets != IGNORE_INDEX).sum().clamp(min=1)
 
 
-class GritPreTrainedModel(PreTrainedModel):
-    config: GritConfig
-    config_class = GritConfig
-    base_model_prefix = "grit"
-    main_input_name = "pixel_values"
-    input_modalities = ("image", "text")
-    supports_gradient_checkpointing = True
-    _supports_sdpa = True
-    _no_split_modules: ClassVar[list[str]] = ["GritSwinBlock", "GritRegionLayer", "GritGridLayer", "GritCaptionLayer"]
-
-    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
-        """Publish a complete repository. It takes transformers' options, and `processor` and `card`."""
-        return push_model(self, repo_id, **options)
-
-    @torch.no_grad()
-    def _init_weights(self, module: nn.Module) -> None:
-        super()._init_weights(module)
-        if isinstance(start := getattr(module, "start", None), LinearStart):
-            initialization.normal_(module.weight, std=start.std)
-            if start.bias is not None:
-                initialization.copy_(module.bias, torch.tensor(start.bias))
-        elif isinstance(module, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
-            initialization.xavier_uniform_(module.weight)
-            if isinstance(module, nn.Conv2d):
-                # Without a bias, padding stays all zeros, and every norm multiplies its gradient by 1 / sqrt(epsilon).
-                initialization.normal_(module.bias, std=CONVOLUTION_BIAS_STD)
-        elif isinstance(module, nn.LayerNorm):  # transformers goes by the class name, and misses GritAddNorm
-            initialization.ones_(module.weight)
-            initialization.zeros_(module.bias)
-        elif isinstance(module, nn.Embedding):
-            initialization.normal_(module.weight, std=EMBEDDING_STD)
-        elif isinstance(module, GritPositionEmbedding) and module.weight is not None:
-            initialization.copy_(module.weight, sinusoids(torch.arange(len(module.weight)), module.width))
-        elif isinstance(module, GritSwinAttention):
-            initialization.normal_(module.relative_position_bias, std=SWIN_STD)
-        elif isinstance(module, GritRegionNetwork):
-            initialization.normal_(module.queries)
-        elif isinstance(module, GritGridNetwork) and module.class_token is not None:
-            initialization.normal_(module.class_token)
-        elif isinstance(module, GritGridLayer) and module.num_slots:
-            initialization.normal_(module.memory_keys, std=self.config.num_attention_heads / self.config.hidden_size)
-            initialization.normal_(module.memory_values, std=1 / module.num_slots)
+def positions_and_mask(
+    input_ids: Tensor, position_ids: Tensor | None, mask: Tensor | None, cache: Cache | None
+) -> tuple[Tensor, Tensor]:
+    """`mask` has a column for each token, cached or new; or it is transformers' finished one for a static cache."""
+    length = input_ids.shape[1]
+    slots = torch.arange(length, device=input_ids.device) + (0 if cache is None else cache.get_seq_length())
+    if position_ids is None:
+        position_ids = slots if mask is None or mask.ndim == 4 else mask.cumsum(1)[:, slots] - 1
+    if mask is None or mask.ndim != 4:
+        mask = causal_mask(slots, length if cache is None else cache.get_mask_sizes(length, 0)[0], mask)
+    return position_ids, mask
 
 
 class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
@@ -116,7 +90,7 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         projects_regions = config.uses_regions and config.region_width != config.hidden_size
         self.region_proj = nn.Linear(config.region_width, config.hidden_size) if projects_regions else None
         self.caption_generator = GritCaptionGenerator(config)
-        self.lm_head = GritLinear(config.hidden_size, config.vocab_size, bias=False)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self.emotion_head = nn.Linear(config.hidden_size, len(config.emotions)) if config.emotions else None
         self.generation_config = default_generation_config(config)
         self.post_init()
@@ -146,6 +120,17 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             regions = self.region_proj(regions)
         return GritVisualFeatures(grid, grid_mask, regions)
 
+    def get_logits(
+        self, hidden_states: Tensor, features: GritVisualFeatures, lm_head: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """(captions, length, width) -> (captions, length, vocabulary), for `forward` and for every decoder.
+
+        Args:
+            features: Of the captions' images, each of which has equally many consecutive captions.
+            lm_head: A faster stand-in for `self.lm_head`.
+        """
+        return (lm_head or self.lm_head)(hidden_states)
+
     def get_emotion_logits(self, features: GritVisualFeatures) -> Tensor | None:
         """(images, emotions), or `None` from a model without `config.emotions`."""
         if self.emotion_head is None or features.grid is None:
@@ -168,6 +153,7 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         cache: Cache | None = None,
         use_cache: bool | None = None,
         output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> GritCaptioningOutput:
         """
@@ -180,8 +166,8 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             visual_features: The result of `get_visual_features`, in place of the pixels.
             visual_memory: Those features' keys and values, which `generate` computes once for all its steps.
         """
-        if kwargs.get("output_attentions") or kwargs.get("inputs_embeds") is not None:
-            raise ValueError("GRIT neither returns attention weights nor takes inputs_embeds.")
+        if kwargs.get("inputs_embeds") is not None:
+            raise ValueError("GRIT takes input_ids, and no inputs_embeds.")
         if input_ids is None:
             if labels is None:
                 raise ValueError("forward needs input_ids or labels. To caption an image, call generate.")
@@ -196,15 +182,19 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             emotion_logits = self.get_emotion_logits(visual_features)
             visual_memory = self.caption_generator.project(visual_features)
         if image_index is not None:
-            visual_memory = select_images(visual_memory, image_index)
-        num_images = len(next(iter(visual_memory[0].values())).keys)
-        if len(input_ids) % num_images:
+            visual_memory = visual_memory.select(image_index)
+        if len(input_ids) % (num_images := visual_memory.num_images):
             raise ValueError(f"{len(input_ids)} captions don't divide among {num_images} images; pass image_index.")
 
         if use_cache and cache is None:
             cache = DynamicCache()
-        states = self.caption_generator(input_ids, visual_memory, attention_mask, position_ids, cache)
-        logits = self.lm_head(states[-1])
+        output_attentions = self.config.output_attentions if output_attentions is None else output_attentions
+        if output_hidden_states is None:
+            output_hidden_states = self.config.output_hidden_states
+        position_ids, mask = positions_and_mask(input_ids, position_ids, attention_mask, cache)
+        self.caption_generator.embed_positions.check(position_ids)
+        states = self.caption_generator(input_ids, position_ids, mask, visual_memory, cache, output_attentions)
+        logits = self.get_logits(states.hidden_states[-1], visual_memory.features)
 
         loss = emotion_loss = None
         if labels is not None:
@@ -223,7 +213,9 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             loss=loss,
             logits=logits,
             cache=cache,
-            hidden_states=states if output_hidden_states else None,
+            hidden_states=states.hidden_states if output_hidden_states else None,
             emotion_logits=emotion_logits,
             emotion_loss=emotion_loss,
+            attentions=states.attentions or None,
+            cross_attentions=states.cross_attentions or None,
         )

@@ -86,12 +86,13 @@ class GritCaptioningPipeline(GritPipeline):
             options["attention_mask"] = torch.arange(max(map(len, prefixes))).to(self.device) < prefix_lengths[:, None]
         options |= {"return_dict_in_generate": True, "output_scores": False}  # there it means each step's scores
 
+        pixels = batch["pixel_values"], batch["pixel_mask"]
         with without_dropout(self.model):
             if output_words := output_words or "previews" in batch:
-                extracted, boxes = self.model.extractor.features_and_boxes(batch["pixel_values"], batch["pixel_mask"])
+                extracted, detections = self.model.extractor.features_and_detections(*pixels)
                 features = self.model.get_visual_features(extracted_features=extracted)
             else:
-                features = self.model.get_visual_features(batch["pixel_values"], batch["pixel_mask"])
+                features = self.model.get_visual_features(*pixels)
             generated = self.model.generate(visual_features=features, **options)
             outputs = {"sequences": generated.sequences.unflatten(0, (len(prefixes), -1))}
             if output_scores:
@@ -104,7 +105,7 @@ class GritCaptioningPipeline(GritPipeline):
             if output_words:
                 evidence = token_evidence(self.model, features, generated.sequences)._asdict()
                 outputs |= {k: v.unflatten(0, (len(prefixes), -1)) for k, v in evidence.items() if v is not None}
-                outputs |= {} if boxes is None else {"boxes": boxes}
+                outputs |= {} if detections is None else {"boxes": detections.boxes}
                 outputs |= {name: batch[name] for name in ("sizes", "previews") if name in batch}
         return outputs
 

@@ -1,4 +1,4 @@
-"""Region features: a Deformable DETR decoder that reads the backbone's levels directly."""
+"""The paper's region features: a Deformable DETR decoder that reads the backbone's levels directly."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,9 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import REGION_NORM_GROUPS, GritConfig
 from .deformable_attention import FeatureLevels, GritDeformableAttention
-from .layers import GritAddNorm, GritAttention, GritFeedForward, starting_at
+from .layers import GritAddNorm, GritAttention, GritFeedForward
 
 LOGIT_EPSILON = 1e-5
-FIRST_BOX_SIZE_LOGIT = -2.0
 
 
 class RegionStates(NamedTuple):
@@ -25,18 +24,22 @@ def logit(probability: Tensor) -> Tensor:
 
 
 class GritBoxHead(nn.Module):
-    def __init__(self, width: int, size_logit: float = 0.0) -> None:
+    """Refines a query's box, (batch, queries, 4): sigmoid(MLP(x) + logit(box))."""
+
+    def __init__(self, width: int) -> None:
         super().__init__()
-        last = starting_at(nn.Linear(width, 4), std=0, bias=[0, 0, size_logit, size_logit])
+        last = nn.Linear(width, 4)
         self.layers = nn.ModuleList([nn.Linear(width, width), nn.Linear(width, width), last])
 
     def forward(self, hidden_states: Tensor, boxes: Tensor) -> Tensor:
-        """Refine `boxes`. They stay in fp32 under half precision, as sampling positions derive from them."""
+        """Boxes stay in fp32 under half precision, as sampling positions derive from them."""
         first, second, last = self.layers
         return torch.sigmoid(last(F.relu(second(F.relu(first(hidden_states))))) + logit(boxes))
 
 
 class GritRegionLayer(GradientCheckpointingLayer):
+    """Self-attention, deformable attention to the levels, then feed-forward; on (batch, queries, width)."""
+
     def __init__(self, config: GritConfig, num_levels: int) -> None:
         super().__init__()
         width, num_heads, dropout = config.region_width, config.num_attention_heads, config.region_dropout
@@ -48,13 +51,15 @@ class GritRegionLayer(GradientCheckpointingLayer):
 
     def forward(self, hidden_states: Tensor, positions: Tensor, boxes: Tensor, levels: FeatureLevels) -> Tensor:
         queries = hidden_states + positions
-        attended = self.self_attention(queries, *self.self_attention.keys_and_values(queries, hidden_states))
+        attended, _ = self.self_attention(queries, *self.self_attention.keys_and_values(queries, hidden_states))
         hidden_states = self.self_attention_norm(hidden_states, attended)
         sampled = self.cross_attention(hidden_states + positions, boxes, levels)
         return self.feed_forward(self.cross_attention_norm(hidden_states, sampled))
 
 
 class GritRegionNetwork(nn.Module):
+    """Learned queries, each with a box that every layer refines. The last layer's states are the region features."""
+
     def __init__(self, config: GritConfig, channels: list[int]) -> None:
         super().__init__()
         width = config.region_width
@@ -63,9 +68,7 @@ class GritRegionNetwork(nn.Module):
         self.queries = nn.Parameter(torch.empty(config.num_queries, 2 * width))
         self.reference_points = nn.Linear(width, 2)
         # Head i makes the boxes that enter layer i.
-        self.box_heads = nn.ModuleList(
-            GritBoxHead(width, 0.0 if index else FIRST_BOX_SIZE_LOGIT) for index in range(config.region_layers)
-        )
+        self.box_heads = nn.ModuleList(GritBoxHead(width) for _ in range(config.region_layers))
         self.layers = nn.ModuleList(GritRegionLayer(config, len(channels)) for _ in range(config.region_layers))
 
     def forward(self, maps: list[Tensor], masks: list[Tensor] | None) -> RegionStates:

@@ -1,24 +1,14 @@
 """The entries of `config.json` that let a model folder run without this package, under `trust_remote_code=True`."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from transformers.utils import TRANSFORMERS_DYNAMIC_MODULE_NAME
-
-if TYPE_CHECKING:
-    # Transformers copies the files that it finds by following relative imports in a source's text. These lines lead
-    # it from the config to all the rest, both when it saves a folder and when it loads one.
-    from .modeling_detection import GritForObjectDetection  # noqa: F401
-    from .modeling_grit import GritForCaptioning  # noqa: F401
-    from .pipeline_detection import GritDetectionPipeline  # noqa: F401
-    from .pipeline_grit import GritCaptioningPipeline  # noqa: F401
-    from .processing_grit import GritProcessor  # noqa: F401
-    from .tokenization_grit import GritTokenizer  # noqa: F401
 
 RUNS_AS_REMOTE_CODE = __name__.startswith(f"{TRANSFORMERS_DYNAMIC_MODULE_NAME}.")
 
 
 class Architecture(NamedTuple):
-    """Classes are written as `file.Class`, and their files are imported above."""
+    """Classes are written as `file.Class`. The model's file imports the pipeline's, so that both are saved."""
 
     auto_class: str
     model_class: str

@@ -1,4 +1,4 @@
-"""The Swin backbone as GRIT's weights need it.
+"""The paper's backbone: Swin (Liu et al., 2021), as GRIT's weights need it.
 
 timm's Swin rolls a map before it pads it. GRIT pads first, which gives other features for any size that is not a
 multiple of the window, so this one is our own. Its parameters are timm's but for the names.
@@ -10,52 +10,48 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .layers import is_cpu_inference, run_linear, starting_at
-from .swin_windows import WindowLayout, attend, attend_in_tiles, window_layout
+from .swin_windows import WindowLayout, attend, window_layout
 
 MLP_RATIO = 4
-SWIN_STD = 0.02
-CPU_TILE_SIZE = 2**19
 
 
 class GritSwinAttention(nn.Module):
+    """Self-attention within each window, with a learned bias for each offset; on (batch, tokens, width)."""
+
     def __init__(self, width: int, num_heads: int, window: int) -> None:
         super().__init__()
         self.num_heads = num_heads
-        self.qkv_proj = starting_at(nn.Linear(width, 3 * width), SWIN_STD)
-        self.o_proj = starting_at(nn.Linear(width, width), SWIN_STD)
+        self.qkv_proj = nn.Linear(width, 3 * width)
+        self.o_proj = nn.Linear(width, width)
         self.relative_position_bias = nn.Parameter(torch.empty((2 * window - 1) ** 2, num_heads))
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
         # Padding is attended to like any token. It is all zeros, so one projected row serves for all of it.
-        qkv = run_linear(self.qkv_proj, F.pad(hidden_states, (0, 0, 0, 1)))
+        qkv = self.qkv_proj(F.pad(hidden_states, (0, 0, 0, 1)))
+        return self.o_proj(attend(qkv, self.position_bias(layout), layout))
+
+    def position_bias(self, layout: WindowLayout) -> Tensor:
+        """(heads, window², window²)"""
         table = self.relative_position_bias.t().contiguous()
         bias = table.gather(1, layout.bias_index.view(1, -1).expand(self.num_heads, -1))
-        bias = bias.view(-1, *layout.bias_index.shape)
-        return run_linear(self.o_proj, (attend_in_tiles if is_cpu_inference(qkv) else attend)(qkv, bias, layout))
+        return bias.view(-1, *layout.bias_index.shape)
 
 
 class GritSwinBlock(GradientCheckpointingLayer):
+    """x + Attention(LN(x)), then x + MLP(LN(x)), with stochastic depth; on (batch, tokens, width)."""
+
     def __init__(self, width: int, num_heads: int, window: int, drop_path: float) -> None:
         super().__init__()
         self.drop_path = drop_path
         self.attention_norm = nn.LayerNorm(width)
         self.attention = GritSwinAttention(width, num_heads, window)
         self.mlp_norm = nn.LayerNorm(width)
-        self.fc1 = starting_at(nn.Linear(width, MLP_RATIO * width), SWIN_STD)
-        self.fc2 = starting_at(nn.Linear(MLP_RATIO * width, width), SWIN_STD)
+        self.fc1 = nn.Linear(width, MLP_RATIO * width)
+        self.fc2 = nn.Linear(MLP_RATIO * width, width)
 
     def forward(self, hidden_states: Tensor, layout: WindowLayout) -> Tensor:
         hidden_states = hidden_states + self._drop(self.attention(self.attention_norm(hidden_states), layout))
-        if self.training or not is_cpu_inference(hidden_states):
-            return hidden_states + self._drop(self._mlp(hidden_states))
-        # In tiles, the wide inner layer stays in the cache, and no large block of memory is mapped anew.
-        for tile in hidden_states.view(-1, hidden_states.shape[-1]).split(CPU_TILE_SIZE // hidden_states.shape[-1]):
-            tile += self._mlp(tile)
-        return hidden_states
-
-    def _mlp(self, hidden_states: Tensor) -> Tensor:
-        return run_linear(self.fc2, F.gelu(run_linear(self.fc1, self.mlp_norm(hidden_states))))
+        return hidden_states + self._drop(self.fc2(F.gelu(self.fc1(self.mlp_norm(hidden_states)))))
 
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training or not self.drop_path:
@@ -64,19 +60,26 @@ class GritSwinBlock(GradientCheckpointingLayer):
 
 
 class GritSwinMerge(nn.Module):
+    """Joins 2x2 cells: (batch, height, width, channels) -> half the height and width, rounded up."""
+
     def __init__(self, width: int, out_width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(4 * width)
-        self.reduction = starting_at(nn.Linear(4 * width, out_width, bias=False), SWIN_STD)
+        self.reduction = nn.Linear(4 * width, out_width, bias=False)
 
     def forward(self, feature_map: Tensor) -> Tensor:
-        """(batch, height, width, channels) -> half the height and width, rounded up"""
+        return self.reduction(self.norm(self.neighbours(feature_map)))
+
+    @staticmethod
+    def neighbours(feature_map: Tensor) -> Tensor:
         _, height, width, _ = feature_map.shape
         cells = F.pad(feature_map, (0, 0, 0, width % 2, 0, height % 2)).unflatten(1, (-1, 2)).unflatten(3, (-1, 2))
-        return run_linear(self.reduction, self.norm(cells.permute(0, 1, 3, 4, 2, 5).flatten(3)))
+        return cells.permute(0, 1, 3, 4, 2, 5).flatten(3)
 
 
 class GritSwinStage(nn.Module):
+    """Blocks whose windows are in turn plain and shifted, then a merge; on (batch, height, width, channels)."""
+
     def __init__(self, width: int, out_width: int, num_heads: int, window: int, drop_paths: list[float]) -> None:
         super().__init__()
         self.window, self.num_heads = window, num_heads
@@ -95,7 +98,7 @@ class GritSwinStage(nn.Module):
 
 
 class GritSwin(nn.Module):
-    """Gives every stage's output but the first's, and one more level merged from the last."""
+    """The levels are every stage's output but the first's, and one more merged from the last: strides 8 to 64."""
 
     def __init__(self, config: GritConfig) -> None:
         super().__init__()

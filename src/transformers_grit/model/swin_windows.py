@@ -1,6 +1,5 @@
 """Swin's attention within shifted windows."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,11 +7,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 SHIFT_MASK_VALUE = -100.0
-# The scores of this many heads, of one window or several, stay in a CPU's cache.
-HEADS_IN_A_TILE = 32
-LOG2_E = math.log2(math.e)
-# Within this factor of one, a sum of exponentials has neither overflowed nor lost digits.
-SAFE_TOTAL = 2.0**100
 
 
 class WindowLayout(NamedTuple):
@@ -70,36 +64,3 @@ def attend(qkv: Tensor, bias: Tensor, layout: WindowLayout) -> Tensor:
     attended = F.scaled_dot_product_attention(query, key, value, attn_mask=bias.to(query.dtype))
     attended = attended.reshape(batch_size, -1, head_width).index_select(1, layout.from_windows)
     return attended.view(batch_size, -1, qkv.shape[-1] // 3)
-
-
-def attend_in_tiles(qkv: Tensor, bias: Tensor, layout: WindowLayout) -> Tensor:
-    """`attend` for inference on a CPU, where PyTorch's kernel cuts a window into products too small to be fast.
-
-    The softmax is a power of two with no maximum taken off, which takes half as long, and its division comes last.
-    """
-    _, num_windows, num_heads, area = layout.to_windows.shape
-    head_width = qkv.shape[-1] // (3 * num_heads)
-    step = max(HEADS_IN_A_TILE // num_heads, 1)
-    all_scores = qkv.new_empty(step, num_heads, area, area)
-    attended = qkv.new_empty(num_windows, num_heads, area, head_width)
-    totals = qkv.new_empty(num_windows, num_heads, area, 1)
-    scaled_bias = bias * LOG2_E
-    output = qkv.new_empty(len(qkv), len(layout.from_windows), head_width)
-    for rows, image_output in zip(qkv.reshape(len(qkv), -1, head_width), output, strict=True):
-        for start in range(0, num_windows, step):
-            tile = slice(start, start + step)
-            index = layout.to_windows[:, tile]
-            query, key, value = rows.index_select(0, index.flatten()).view(3, -1, area, head_width)
-            scores = all_scores[: index.shape[1]]
-            if layout.shift_mask is None:
-                scores.copy_(scaled_bias)
-            else:
-                torch.add(scaled_bias, layout.shift_mask[tile], alpha=LOG2_E, out=scores)
-            scores = scores.flatten(0, 1).baddbmm_(query, key.mT, alpha=LOG2_E / head_width**0.5).exp2_()
-            torch.sum(scores, -1, keepdim=True, out=totals[tile].flatten(0, 1))
-            torch.bmm(scores, value, out=attended[tile].flatten(0, 1))
-        least, most = totals.aminmax()
-        if not 1 / SAFE_TOTAL < least <= most < SAFE_TOTAL:
-            return attend(qkv, bias, layout)
-        torch.index_select(attended.div_(totals).view(-1, head_width), 0, layout.from_windows, out=image_output)
-    return output.view(len(qkv), -1, num_heads * head_width)

@@ -1,12 +1,11 @@
 """Each word of a caption, with its probability and the region that the model attended to most when it wrote it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.ops import box_iou
 
 from .fusion import GritVisualFeatures
@@ -23,32 +22,17 @@ class TokenEvidence(NamedTuple):
     attention: Tensor | None  # (captions, tokens, regions), the mean of heads and layers; None without regions
 
 
-@contextmanager
-def _region_attention(model: Any) -> Iterator[list[Tensor]]:
-    """Collects each layer's weights on the regions, which the attention kernel does not return."""
-    layers: list[Tensor] = []
-
-    def record(attention: Any, arguments: tuple[Tensor, ...]) -> None:
-        states, keys = arguments[0], arguments[1][:, :, -model.config.num_queries :]  # after any grid cells
-        queries = attention.split_heads(attention.q_proj(states).reshape(len(keys), -1, states.shape[-1]))
-        weights = (queries.float() @ keys.float().mT / keys.shape[-1] ** 0.5).softmax(-1)
-        layers.append(weights.mean(1).reshape(*states.shape[:2], -1))
-
-    with ExitStack() as hooks:
-        for layer in model.caption_generator.layers:
-            for name, attention in layer.fusion.attentions.items():
-                if name != "grid":
-                    hooks.enter_context(attention.register_forward_pre_hook(record))
-        yield layers
-
-
 @torch.no_grad()
 def token_evidence(model: Any, features: GritVisualFeatures, sequences: Tensor) -> TokenEvidence:
     """Reads finished captions once more. Each image has equally many consecutive `sequences`."""
-    with _region_attention(model) as layers:
-        logits = model(visual_features=features, input_ids=sequences[:, :-1]).logits
-    log_probs = logits.float().log_softmax(-1).gather(-1, sequences[:, 1:, None])[..., 0]
-    return TokenEvidence(log_probs, torch.stack(layers).mean(0) if layers else None)
+    has_regions = features.regions is not None
+    output = model(visual_features=features, input_ids=sequences[:, :-1], output_attentions=has_regions)
+    log_probs = output.logits.float().log_softmax(-1).gather(-1, sequences[:, 1:, None])[..., 0]
+    if not has_regions:
+        return TokenEvidence(log_probs, None)
+    weights = torch.stack(output.cross_attentions)[..., features.columns("regions")]
+    # In the concatenated fusion, a head's weights sum to one only with those on the grid.
+    return TokenEvidence(log_probs, F.normalize(weights, p=1, dim=-1, eps=1e-30).mean((0, 2)))
 
 
 def pixel_corners(boxes: Tensor, width: int, height: int) -> Tensor:

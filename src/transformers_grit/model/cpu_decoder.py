@@ -4,6 +4,7 @@ A step multiplies so few rows that calls and views take as long as half of its p
 `GritCaptionLayer` does with the parallel fusion, in seven products and not eleven, and with no modules in between.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -14,21 +15,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .cpu_products import onednn_linear, uses_onednn
+from .cpu_layers import FastLinear
+from .cpu_products import FEW_ROWS, is_cpu_inference, is_hooked, onednn_linear, uses_onednn
+from .cpu_step_linears import PackedLinear, SplitLinear, packed_linear_for
+from .decoding import DecoderOutput, DecoderState, PlainDecoder
 from .fusion import GritParallelFusion, Memory
-from .layers import FEW_ROWS, GritLinear, is_cpu_inference, is_hooked
-from .step_linears import PackedLinear, SplitLinear, packed_linear_for
-
-BRANCHES = 2
 
 
-class Decoder(NamedTuple):
-    layers: Sequence[Any]
+class FusedWeights(NamedTuple):
+    layers: Sequence["FusedCaptionLayer"]
     lm_head: Callable[[Tensor], Tensor]
 
 
-# Packing weights takes longer than it saves in one search, so such a decoder is kept, with its weights' fingerprint.
-_PACKED: WeakKeyDictionary[nn.Module, tuple[Decoder, Tensor]] = WeakKeyDictionary()
+# Packing weights takes longer than it saves in one search, so they are kept, with the originals' fingerprint.
+_PACKED: WeakKeyDictionary[nn.Module, tuple[FusedWeights, Tensor]] = WeakKeyDictionary()
 
 
 def _joined(*linears: Any) -> tuple[Tensor, Tensor]:
@@ -49,7 +49,7 @@ class FusedCaptionLayer:
         self.layer_idx, self.heads = layer.layer_idx, (attention.num_heads, width // attention.num_heads)
         branches = list(fusion.attentions.values())
         self.qkv_proj = linear(*_joined(attention.q_proj, attention.k_proj, attention.v_proj))
-        # The gate reads the states and a branch. Its first half gives the same for both branches.
+        # The gate reads the states and a branch. Its first half gives the same for every branch.
         gate_of_states = SimpleNamespace(weight=fusion.gate.weight[:, :width], bias=fusion.gate.bias)
         self.visual_q_proj = linear(*_joined(*(branch.q_proj for branch in branches), gate_of_states))
         self.visual_o_proj = linear(*_joined(*(branch.o_proj for branch in branches)))
@@ -60,8 +60,8 @@ class FusedCaptionLayer:
         self.attention_norm, self.feed_forward_norm = _norm(layer.self_attention_norm), _norm(feed_forward.norm)
         self.branch_norms = [_norm(norm) for norm in fusion.norms.values()]
 
-    def __call__(self, hidden_states: Tensor, mask: Tensor, memories: dict[str, Memory], *, cache: Any) -> Tensor:
-        rows, length, width = hidden_states.shape
+    def __call__(self, hidden_states: Tensor, mask: Tensor, memories: dict[str, Memory], cache: Any) -> Tensor:
+        (rows, length, width), sets = hidden_states.shape, len(memories)
         states, num_images = hidden_states.reshape(-1, width).contiguous(), mask.shape[0]
 
         qkv = self.qkv_proj(states).contiguous()
@@ -72,18 +72,35 @@ class FusedCaptionLayer:
         states = self.attention_norm(states + self.o_proj(attended.transpose(1, 2).reshape(-1, width).contiguous()))
 
         projected = self.visual_q_proj(states).contiguous()
-        by_branch = projected.view(num_images, -1, BRANCHES + 1, *self.heads).permute(2, 0, 3, 1, 4).unbind()
+        by_branch = projected.view(num_images, -1, sets + 1, *self.heads).permute(2, 0, 3, 1, 4).unbind()
         read = [
             F.scaled_dot_product_attention(branch, *memory).transpose(1, 2)
-            for branch, memory in zip(by_branch[:BRANCHES], memories.values(), strict=True)
+            for branch, memory in zip(by_branch[:sets], memories.values(), strict=True)
         ]
-        sums = states + self.visual_o_proj.side_by_side(torch.cat(read).reshape(BRANCHES, -1, width))
+        sums = states + self.visual_o_proj.side_by_side(torch.cat(read).reshape(sets, -1, width))
         branches = torch.stack([norm(part) for norm, part in zip(self.branch_norms, sums.unbind(), strict=True)])
         gates = projected[:, -width:] + self.gate(branches.view(-1, width)).view_as(branches)
-        states = torch.add(*gates.sigmoid_().mul_(branches).unbind()).mul_(math.sqrt(1 / BRANCHES))
+        states = functools.reduce(torch.add, gates.sigmoid_().mul_(branches).unbind()).mul_(math.sqrt(1 / sets))
 
         states = self.feed_forward_norm(states + self.fc2(self.fc1(states).contiguous().relu_()))
         return states.view(rows, length, width)
+
+
+class FusedDecoder(PlainDecoder):
+    def __init__(self, model: Any, weights: FusedWeights) -> None:
+        super().__init__(model)
+        self.weights = weights
+
+    def step(self, tokens: Tensor, state: DecoderState, parents: Tensor) -> DecoderOutput:
+        memory, cache = state
+        position_ids, mask = cache.advance(tokens.shape[1], parents)
+        states = self.model.caption_generator.embed(tokens, position_ids)
+        for layer, memories in zip(self.weights.layers, memory.layers, strict=True):
+            states = layer(states, mask, memories, cache)
+        return DecoderOutput(self.model.get_logits(states[:, -1:], memory.features, self._lm_head)[:, 0])
+
+    def _lm_head(self, states: Tensor) -> Tensor:
+        return self.weights.lm_head(states[:, 0].contiguous())[:, None]
 
 
 def _fuses(model: Any, rows: int) -> bool:
@@ -94,7 +111,7 @@ def _fuses(model: Any, rows: int) -> bool:
         and is_cpu_inference(model.caption_generator.embed_tokens.weight)
         and all(type(layer.fusion) is GritParallelFusion for layer in model.caption_generator.layers)
         # Adapters replace linear layers or wrap them, and hooks and dropout need the modules to be called.
-        and all(type(part) in (GritLinear, nn.Linear) and type(part.weight) is nn.Parameter for part in linears)
+        and all(type(part) in (FastLinear, nn.Linear) and type(part.weight) is nn.Parameter for part in linears)
         and not any(map(is_hooked, modules))
         and not any(module.training for module in model.caption_generator.modules())
     )
@@ -111,7 +128,7 @@ def _fingerprint(parameters: Sequence[Tensor]) -> Tensor:
     return torch.cat([row_sums(part) if part.ndim == 2 else part for part in parameters])
 
 
-def _packed_decoder(layers: nn.ModuleList, head: nn.Linear) -> Decoder | None:
+def _packed_weights(layers: nn.ModuleList, head: nn.Linear) -> FusedWeights | None:
     kept, packed_from = _PACKED.pop(layers, (None, None))
     if packed_linear_for([head.weight[-1]]) is None:  # one row tells at no cost
         return None
@@ -120,14 +137,15 @@ def _packed_decoder(layers: nn.ModuleList, head: nn.Linear) -> Decoder | None:
     if kept is None or packed_from is None or not torch.equal(fingerprint, packed_from):
         if (linear := packed_linear_for([part for part in parameters if part.ndim == 2])) is None:
             return None
-        kept = Decoder([FusedCaptionLayer(layer, linear) for layer in layers], linear(head.weight, head.bias))
+        kept = FusedWeights([FusedCaptionLayer(layer, linear) for layer in layers], linear(head.weight, head.bias))
     _PACKED[layers] = kept, fingerprint
     return kept
 
 
-def search_decoder(model: Any, rows: int) -> Decoder:
-    """The layers for a search of so many rows: fused, unless that would be slower or would skip something."""
-    layers, head = model.caption_generator.layers, model.lm_head
+def fused_decoder(model: Any, rows: int) -> FusedDecoder | None:
+    """For a search of so many rows, unless that would be slower or would skip something."""
     if not _fuses(model, rows):
-        return Decoder(layers, head)
-    return _packed_decoder(layers, head) or Decoder([FusedCaptionLayer(layer, SplitLinear) for layer in layers], head)
+        return None
+    layers, head = model.caption_generator.layers, model.lm_head
+    packed = _packed_weights(layers, head)
+    return FusedDecoder(model, packed or FusedWeights([FusedCaptionLayer(x, SplitLinear) for x in layers], head))

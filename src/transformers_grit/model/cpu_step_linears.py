@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .cpu_products import onednn_linear, onednn_packed, uses_onednn
+from .cpu_products import onednn_linear, onednn_packed, uses_onednn, works
 
 
 class SplitLinear:
@@ -56,9 +56,11 @@ class HalfLinear(PackedLinear):
 
     @staticmethod
     def is_available() -> bool:
-        # These operators may leave PyTorch with `torch.ao.quantization`. Only speed would be lost.
-        has_operator = hasattr(torch.ops.quantized, "linear_dynamic_fp16")
-        return has_operator and torch.backends.quantized.engine in ("x86", "fbgemm")
+        return torch.backends.quantized.engine in ("x86", "fbgemm") and works(_try_fbgemm)
+
+
+def _try_fbgemm(matrix: Tensor) -> Tensor:
+    return HalfLinear(matrix, None)(matrix)
 
 
 def packed_linear_for(weights: Sequence[Tensor]) -> type[PackedLinear] | None:

@@ -1,4 +1,4 @@
-"""Leads `pipeline` to our pipelines for a GRIT model, and changes nothing for any other model.
+"""Leads the Auto classes and `pipeline` to our classes for a GRIT model, and changes nothing for any other model.
 
 Transformers renames `image-to-text` to `image-text-to-text` before it reads its registry, so we take that entry.
 """
@@ -8,12 +8,25 @@ import pkgutil
 import traceback
 from typing import Any
 
-from transformers import pipeline
+from transformers import (
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModelForImageTextToText,
+    AutoModelForObjectDetection,
+    AutoProcessor,
+    AutoTokenizer,
+    pipeline,
+)
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .configuration_grit import GritConfig
-from .pipeline_detection import GritDetectionPipeline
-from .pipeline_grit import GritCaptioningPipeline
+from .model.configuration_grit import GritConfig
+from .model.image_processing_grit import GritImageProcessor
+from .model.modeling_detection import GritForObjectDetection
+from .model.modeling_grit import GritForCaptioning
+from .model.pipeline_detection import GritDetectionPipeline
+from .model.pipeline_grit import GritCaptioningPipeline
+from .model.processing_grit import GritProcessor
+from .model.tokenization_grit import GritTokenizer
 
 
 def _is_grit(model_or_config: Any) -> bool:
@@ -48,7 +61,22 @@ def _route(task_name: str, our_pipeline: type) -> None:
     task["impl"] = PipelineRouter
 
 
-def route_grit_models() -> None:
+def register() -> None:
+    AutoConfig.register(GritConfig.model_type, GritConfig)
+    AutoModelForImageTextToText.register(GritConfig, GritForCaptioning)
+    AutoModelForObjectDetection.register(GritConfig, GritForObjectDetection)
+    AutoImageProcessor.register(
+        GritConfig, image_processor_classes={"pil": GritImageProcessor, "torchvision": GritImageProcessor}
+    )
+    AutoTokenizer.register(GritConfig, GritTokenizer)
+    AutoProcessor.register(GritConfig, GritProcessor)
+
+    # With these, saving also copies their code into the folder. A model does so by itself.
+    GritConfig.register_for_auto_class()
+    GritImageProcessor.register_for_auto_class()
+    GritTokenizer.register_for_auto_class()
+    GritProcessor.register_for_auto_class()
+
     _route("image-text-to-text", GritCaptioningPipeline)
     _route("object-detection", GritDetectionPipeline)
     logging.getLogger(pipeline.__module__).addFilter(_is_worth_logging)

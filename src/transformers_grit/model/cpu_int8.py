@@ -5,6 +5,7 @@ The products run on oneDNN through `torch.ops.onednn`, the operators that torcha
 """
 
 import copy
+import logging
 import math
 import re
 from typing import Any, TypeVar
@@ -12,8 +13,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .cpu_products import INT8_AS_CONVOLUTION
-from .layers import GritLinear
+from .cpu_layers import FastLinear
+from .cpu_products import INT8_AS_CONVOLUTION, works
+
+logger = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -107,6 +110,12 @@ def _store_weight(module: GritInt8Linear, state: dict[str, Tensor], prefix: str,
     state[f"{prefix}weight"] = module.weight
 
 
+def _try_int8(matrix: Tensor) -> Tensor:
+    linear = nn.Linear(*matrix.shape, bias=False, device="meta")
+    linear.weight = nn.Parameter(matrix)
+    return GritInt8Linear(linear)(matrix)
+
+
 def quantize(model: Model) -> Model:
     """A copy of a captioner or detector for inference on the CPU, whose extractor's linear layers run in int8.
 
@@ -115,15 +124,16 @@ def quantize(model: Model) -> Model:
     """
     if any(parameter.device.type != "cpu" or parameter.dtype != torch.float32 for parameter in model.parameters()):
         raise ValueError("quantize takes a float32 model on the CPU. On a GPU, use bfloat16 or float16.")
-    if not torch.backends.mkldnn.is_available():
-        raise ValueError("int8 needs a build of PyTorch with oneDNN, which this one lacks.")
     modules: list[Any] = list(model.get_submodule("extractor.backbone").modules())
     if not any(type(module) in (nn.Linear, GritInt8Linear) for module in modules):
         raise ValueError("This backbone has no linear layers, and only those run in int8.")
+    if not works(_try_int8):
+        logger.warning("This PyTorch lacks oneDNN's int8 operators, so the model stays in float32.")
+        return copy.deepcopy(model).eval().requires_grad_(False)
     modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
     # `deepcopy` takes what its memo holds for an object in place of a copy.
     replacements = {
-        id(module): GritInt8Linear(module) for module in modules if type(module) in (nn.Linear, GritLinear)
+        id(module): GritInt8Linear(module) for module in modules if type(module) in (nn.Linear, FastLinear)
     }
     quantized: Any = copy.deepcopy(model, replacements)
     for name, weight in quantized.named_parameters():
