@@ -28,7 +28,6 @@ extras = {
         "datasets>=5.0",
         "evaluate>=0.4.6",
         "faster-coco-eval>=1.7",
-        "ijson>=3.4",
         "imagesize>=2.0",
         "pydantic>=2.10",
         "pyyaml>=6.0",

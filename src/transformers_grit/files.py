@@ -1,13 +1,16 @@
 """Opening text, and writing files and folders that appear whole or not at all."""
 
+import codecs
+import gzip
 import logging
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import charset_normalizer
 
@@ -16,27 +19,78 @@ logger = logging.getLogger(__name__)
 # Unicode, and the Windows code pages that can be told apart: the other Latin ones look like cp1252.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp1252", "cp1253", "cp1255", "cp1256"]
 _ENCODINGS += ["cp874", "cp932", "gbk", "cp949", "cp950"]
+_SAMPLE_BYTES = 1 << 14
+# The thumbnails, snapshots and bins of Synology, QNAP, Windows, macOS and Linux.
+_SYSTEM_FOLDERS = {"@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@transcode"}
+_SYSTEM_FOLDERS |= {"$recycle.bin", "recycler", "system volume information", "__macosx", "lost+found"}
+
+
+def is_system_folder(name: str) -> bool:
+    return name.lower() in _SYSTEM_FOLDERS
+
+
+@contextmanager
+def _open(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterator[Any]:
+    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
+    try:
+        with opener(path, mode, **options) as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} cannot be unzipped: {error}") from None
+
+
+def _sample(path: str | os.PathLike[str]) -> bytes:
+    """A file's start and its first stretches that are not ASCII: only those tell, and a file may outgrow memory."""
+    sample = b""
+    with _open(path, "rb") as file:
+        while piece := file.read(64):
+            if not sample or sample[-1] > 127:  # a character may run on
+                sample += piece
+            elif len(sample) > _SAMPLE_BYTES:
+                break
+            elif not piece.isascii():
+                sample += piece
+    return sample
+
+
+def find_encoding(path: str | os.PathLike[str]) -> str:
+    """The encoding that charset-normalizer finds. A code page is a guess, so a warning shows how it reads."""
+    sample = _sample(path)
+    matches = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=len(sample), threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    best = min(matches, key=_rank, default=None)
+    if best is None or best.encoding.startswith("utf"):
+        return best.encoding if best else "utf_8"
+    encoding = "cp1252" if "cp1252" in best.could_be_from_charset else best.encoding
+    line = next((line for line in str(best).splitlines() if not line.isascii()), "")
+    logger.warning("%s is not UTF-8; read as %s it says %r. If that is wrong, save it as UTF-8.", path, encoding, line)
+    return encoding
+
+
+def _rank(match: charset_normalizer.CharsetMatch) -> tuple[bool, float, bool]:
+    """Text that is valid UTF-8 is so by no accident, however odd it reads. The commonest code page wins a tie."""
+    is_utf8 = "utf_8" in match.could_be_from_charset and 0 not in match.raw
+    return not is_utf8, match.chaos, "cp1252" not in match.could_be_from_charset
 
 
 @contextmanager
 def open_text(
     path: str | os.PathLike[str], encoding: str | None = None, *, newline: str | None = None
 ) -> Iterator[TextIO]:
-    """Open a user's text file, in `encoding` or else in the one that charset-normalizer finds."""
-    if encoding is None:
-        match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        encoding = match.encoding if match else "utf_8"
+    """Open a user's text file, which may be gzipped, in `encoding` or else in the one that is found."""
+    encoding = codecs.lookup(encoding or find_encoding(path)).name
     try:
-        with Path(path).open(encoding="utf-8-sig" if encoding == "utf_8" else encoding, newline=newline) as text:
+        with _open(path, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline=newline) as text:
             yield text
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise ValueError(f"{path} is not {encoding} text ({error}). Save it as UTF-8.") from None
 
 
 @contextmanager
 def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` when the block succeeds, and is removed when it fails."""
-    file = Path(path)
+    file = Path(path).resolve()  # a link stays one
     scratch = file.with_name(f".{file.name[:50]}.{uuid.uuid4().hex[:8]}.partial")  # a name holds 255 bytes
     try:
         yield scratch

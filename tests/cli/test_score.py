@@ -69,6 +69,25 @@ def test_several_systems_on_one_page():
     assert "<th>results.json</th><th>captions.jsonl</th>" in page
 
 
+@pytest.mark.parametrize("page", ["rows.jsonl", "results.json", "mine.html", "link.html"])
+def test_a_page_replaces_only_a_page(page):
+    Path("mine.html").write_text("<!DOCTYPE html><title>My holiday</title>")
+    Path("link.html").symlink_to("rows.jsonl")
+    before = Path(page).read_bytes()
+    with pytest.raises(FileExistsError, match=page):
+        score("--html", page, "rows.jsonl")
+    assert Path(page).read_bytes() == before
+
+
+def test_thumbnails_replace_only_thumbnails():
+    Path("photos_files").mkdir()
+    Image.new("RGB", (8, 8)).save("photos_files/0.jpg")
+    arguments = ["results.json", "--references", "nocaps.json", "--images", "photos_files", "--html"]
+    assert [score(*arguments, "page.html").exit_code for _ in range(2)] == [0, 0]
+    with pytest.raises(FileExistsError, match=r"0\.jpg"):
+        score(*arguments, "photos.html")
+
+
 def test_collapse_repeats():
     printed = json.loads(score("rows.jsonl", "--collapse-repeats", "--json").stdout)
     assert printed == score_captions(["a dog runs on the grass", PREDICTIONS[1]], REFERENCES).overall

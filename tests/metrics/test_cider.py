@@ -24,7 +24,7 @@ def test_prepared_references_give_the_scores_of_the_whole_corpus():
 
 def test_a_stream_is_counted_across_chunks(monkeypatch):
     whole = scores_of(CiderD.from_references(CORPUS))
-    monkeypatch.setattr(cider, "_IMAGES_AT_ONCE", 2)
+    monkeypatch.setattr(cider, "IMAGES_AT_ONCE", 2)
     assert scores_of(CiderD.from_references(iter(CORPUS))) == pytest.approx(whole)
 
 

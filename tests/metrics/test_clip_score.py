@@ -79,6 +79,11 @@ def test_an_empty_caption_scores_zero(tiny_clip, photos):
     assert score_captions([""], None, ["clip_score"], images=[photo], clip_model=tiny_clip).overall["clip_score"] == 0
 
 
+def test_the_device_is_used(tiny_clip, photos):
+    with pytest.raises(ValueError, match="device 'cuda:99'"):
+        score_captions(["a"], None, ["clip_score"], images=photos[:1], clip_model=tiny_clip, device="cuda:99")
+
+
 def test_the_evaluate_module_takes_images(tiny_clip, photos, expected, tmp_path):
     metric = evaluate.load(metric_path("clip_score"), cache_dir=str(tmp_path))
     result = metric.compute(predictions=CAPTIONS, images=photos, clip_model=tiny_clip, per_row=True)

@@ -83,5 +83,28 @@ def test_bad_arguments_are_named(arguments, message):
         score_captions(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("prediction", "reference", "precision"),
+    [
+        ("两只狗在海边奔跑。", "两只小狗在海边玩耍", 6 / 8),
+        ("犬がTVを見る", "猫がTVを見る。", 5 / 6),
+        ("หมาดำ", "หมาด", 4 / 5),
+    ],
+)
+def test_unspaced_scripts_are_scored_by_character(prediction, reference, precision):
+    with pytest.warns(UserWarning, match="1 of 2 images are scored by character"):
+        scores = score_captions([prediction, "a sign says 北"], [[reference], ["a sign says 北京"]], ["bleu"])
+    brevity = np.exp(-1 / 8) if prediction.startswith("两") else 1
+    assert scores.rows["bleu_1"] == pytest.approx([precision * brevity, 3 / 4])
+    assert scores.to_dict()["scored_by_character"] == 1
+
+
+def test_counting_in_parts_changes_no_score(monkeypatch):
+    whole = score_captions(PREDICTIONS, REFERENCES)
+    monkeypatch.setattr("transformers_grit.metrics.scoring.IMAGES_AT_ONCE", 2)
+    for key, rows in score_captions(PREDICTIONS, REFERENCES).rows.items():
+        assert rows == pytest.approx(whole.rows[key])
+
+
 def test_collapse_repeats_shortens_only_runs():
     assert collapse_repeats("a a a dog and a dog dog") == "a dog and a dog"

@@ -2,8 +2,7 @@ import pytest
 import torch
 from transformers import pipeline
 
-from transformers_grit.data import EMOTIONS
-from transformers_grit.data.collator import CaptionCollator
+from transformers_grit.data import EMOTIONS, CaptionCollator
 from transformers_grit.training import train
 from transformers_grit.training.caption_objectives import CiderReward, CrossEntropy, SelfCritical
 

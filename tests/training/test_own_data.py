@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import GenerationConfig, pipeline
 
-from transformers_grit.data import checking
+from transformers_grit.data.captions import checking
 from transformers_grit.training import train
 from transformers_grit.training.batches import Position, TrainingBatches
 from transformers_grit.training.corpus import CaptionCorpus

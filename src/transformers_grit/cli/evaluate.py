@@ -81,7 +81,7 @@ def evaluate(
                 raise ValueError("A detector is evaluated alone, and takes no options about captions.")
             scores = evaluation.of_detector(*load_model(stored[0], device, dtype))
         else:
-            chosen, score_options = prepare_scoring(metrics, cider_frequencies, clip_model)
+            chosen, score_options = prepare_scoring(metrics, cider_frequencies, clip_model, device)
             captioners = [load_model(each, device, dtype) for each in stored]
             scores = evaluation.of_captioners(captioners, title, chosen, score_options, **search)
     if scores is not None:

@@ -8,7 +8,7 @@ import torch
 from accelerate.utils import send_to_device
 from datasets import Dataset
 
-from ..data.photo_sources import readable
+from ..data.common.pixels import readable
 from ..metrics import CaptionRow, collapse_repeats
 from ..model.generation_grit import generate_together
 from ..model.image_processing_grit import NOCAPS_SIZE, RELEASE_SIZE

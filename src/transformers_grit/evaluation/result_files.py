@@ -9,7 +9,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from ..data.collator import open_photo
+from ..data.common.pixels import open_photo
 from ..metrics import CaptionRow, Scores, score_captions, write_coco_results, write_html_report, write_predictions
 from .captions import spaced
 from .detections import score_dataset

@@ -10,8 +10,8 @@ from typing import Any
 from datasets import Dataset, Image
 
 from ..data import check_dataset, load_split
+from ..data.common.report import BROKEN_PHOTO, MISSING_PHOTO
 from ..data.detection import DetectionCollator, load_detection
-from ..data.report import BROKEN_PHOTO, MISSING_PHOTO
 from ..distributed import Processes
 from ..files import is_unused, require_unused
 from ..metrics import Scores

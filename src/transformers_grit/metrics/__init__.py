@@ -4,8 +4,9 @@ from .cider import CiderD, PreparedReferences
 from .detection import score_detections
 from .modules import metric_path
 from .ptb import ptb_tokenize
+from .reading import read_predictions
 from .report import write_html_report
-from .results import CaptionRow, read_predictions, write_coco_results, write_predictions
+from .results import CaptionRow, write_coco_results, write_predictions
 from .scoring import Scores, choose_metrics, collapse_repeats, score_captions
 
 __all__ = [

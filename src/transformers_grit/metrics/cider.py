@@ -11,11 +11,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from ..files import new_file
 from .ngrams import MAX_ORDER, Ngrams, count_distinct, find, find_sorted, flatten, keys_within
 
 _LENGTH_SIGMA = 6.0
 _SCALE = 10.0
-_IMAGES_AT_ONCE = 5000  # bounds the memory that counting takes
+IMAGES_AT_ONCE = 5000  # bounds the memory that counting takes
 _FILE_FORMAT = "cider-d-frequencies"
 _FILE_VERSION = "1"
 
@@ -42,7 +43,7 @@ class CiderD:
     def from_references(cls, corpus: Iterable[Sequence[Sequence[str]]]) -> "CiderD":
         """Counts the images in which each n-gram occurs. An item of `corpus` is one image's tokenised references."""
         items, image_count, parts = iter(corpus), 0, []
-        while chunk := list(islice(items, _IMAGES_AT_ONCE)):
+        while chunk := list(islice(items, IMAGES_AT_ONCE)):
             sentences, images = flatten(chunk)
             parts.append(_hashes_once_an_image(Ngrams.count(sentences), images))
             image_count += len(chunk)
@@ -59,7 +60,8 @@ class CiderD:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the document frequencies as a safetensors file."""
         metadata = {"format": _FILE_FORMAT, "version": _FILE_VERSION, "images": str(self._image_count)}
-        Path(path).write_bytes(save({"hashes": self._hashes, "frequencies": self._frequencies}, metadata))
+        with new_file(path) as file:
+            file.write_bytes(save({"hashes": self._hashes, "frequencies": self._frequencies}, metadata))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "CiderD":

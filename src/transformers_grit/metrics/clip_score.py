@@ -24,10 +24,16 @@ def clip_processor(model: str | os.PathLike[str]) -> CLIPProcessor:
 
 
 @torch.inference_mode()
-def clip_score_rows(captions: Sequence[str], images: Sequence[Photo], model: str | os.PathLike[str]) -> np.ndarray:
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+def clip_score_rows(
+    captions: Sequence[str], images: Sequence[Photo], model: str | os.PathLike[str], device: str | None
+) -> np.ndarray:
+    device = device or str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     processor = clip_processor(model)
-    clip = CLIPModel.from_pretrained(model, dtype=torch.float32).to(device)
+    clip = CLIPModel.from_pretrained(model, dtype=torch.float32)
+    try:
+        clip.to(device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"CLIPScore can't use the device {device!r}: {error}") from None
 
     scores = np.zeros(len(captions))
     # An empty caption stays at zero: the prefix alone resembles any photo a little.
@@ -36,13 +42,14 @@ def clip_score_rows(captions: Sequence[str], images: Sequence[Photo], model: str
         rows = scored[start : start + _BATCH_SIZE]
         inputs = processor(
             text=[_PREFIX + captions[row] for row in rows],
-            images=[to_rgb(images[row]) for row in rows],
             padding=True,
             truncation=True,
             max_length=clip.config.text_config.max_position_embeddings,
             return_tensors="pt",
         )
-        outputs = clip(**inputs.to(device))
+        # One at a time, so that a batch never holds full-size photos.
+        pixels = [processor(images=to_rgb(images[row]), return_tensors="pt").pixel_values for row in rows]
+        outputs = clip(**inputs.to(device), pixel_values=torch.cat(pixels).to(device))
         cosines = torch.cosine_similarity(outputs.text_embeds, outputs.image_embeds)
         scores[rows] = _WEIGHT * cosines.clamp(min=0).cpu().numpy()
     return scores

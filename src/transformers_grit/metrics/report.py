@@ -3,12 +3,15 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image, UnidentifiedImageError
 
-from ..model.pictures import Photo, to_rgb
+from ..files import new_file
+from ..model.pictures import Photo, read_picture
 from .results import CaptionRow, align_rows, row_label
 from .scoring import Scores
 
@@ -31,6 +34,7 @@ def write_html_report(
     if not systems:
         raise ValueError("the page needs at least one system")
     path = Path(path)
+    require_replaceable(path)
     first, first_scores = next(iter(systems.values()))
     if images is not None and len(images) != len(first):
         raise ValueError(f"got {len(first)} rows but {len(images)} images")
@@ -64,7 +68,29 @@ def write_html_report(
         sort_key=sort_key,
         entries=entries,
     )
-    path.write_text(page, encoding="utf-8", errors="replace")
+    with new_file(path) as file:
+        file.write_text(page, encoding="utf-8", errors="replace")
+
+
+def require_replaceable(page: Path, photos: Sequence[Path | None] = ()) -> None:
+    """Only an earlier page and its thumbnails are written over."""
+    if page.exists() and not (page.is_file() and (not page.stat().st_size or _is_ours(page))):
+        raise FileExistsError(f"{page} exists and is not a page of captions. Choose another name, or remove it.")
+    folder, inputs = _thumbnail_folder(page), {Path(photo).resolve() for photo in photos if photo}
+    for target in folder.glob("[0-9]*.jpg"):
+        with suppress(UnidentifiedImageError), Image.open(target) as old:  # a thumbnail may have been cut short
+            if target.resolve() in inputs or max(old.size) > max(_THUMBNAIL_SIZE):
+                raise FileExistsError(f"A thumbnail could replace the photo {target}. Give the page another name.")
+
+
+def _is_ours(page: Path) -> bool:
+    with page.open("rb") as file:
+        start = file.read(300).lstrip()
+    return start.startswith(b"<!DOCTYPE html>") and b"<title>Captions: " in start
+
+
+def _thumbnail_folder(page: Path) -> Path:
+    return page.with_name(f"{page.stem}_files")
 
 
 def _write_thumbnail(page: Path, index: int, photos: Sequence[Photo | None]) -> str | None:
@@ -72,11 +98,11 @@ def _write_thumbnail(page: Path, index: int, photos: Sequence[Photo | None]) -> 
     try:
         if (photo := photos[index]) is None:
             return None
-        thumbnail = to_rgb(photo).copy()
+        thumbnail = read_picture(photo, reduce_to=max(_THUMBNAIL_SIZE)).image.copy()
     except (OSError, ValueError) as error:  # the captions are still worth seeing
         warnings.warn(f"the page has no photo for row {index + 1}: {error}", stacklevel=1)
         return None
-    folder = page.with_name(f"{page.stem}_files")
+    folder = _thumbnail_folder(page)
     folder.mkdir(exist_ok=True)
     thumbnail.thumbnail(_THUMBNAIL_SIZE)
     thumbnail.save(folder / f"{index}.jpg")

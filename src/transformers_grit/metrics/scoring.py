@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,14 +10,16 @@ from itertools import groupby
 
 import numpy as np
 
+from ..data.common.cells import within_limit
 from ..model.pictures import Photo
 from .bleu import bleu_scores, bleu_statistics
-from .cider import CiderD, cider_rows
+from .cider import IMAGES_AT_ONCE, CiderD, cider_rows
 from .meteor import check_meteor, meteor_scores
-from .ngrams import Ngrams, flatten
+from .ngrams import Ngrams, Tokens, flatten
 from .ptb import ptb_tokenize
 from .rouge import rouge_l
 from .spice import check_spice, spice_rows
+from .unspaced import character_tokens, is_unspaced
 
 METRICS = ("bleu", "rouge_l", "cider", "meteor", "spice", "clip_score")
 DEFAULT_CLIP_MODEL = "openai/clip-vit-base-patch32"
@@ -30,11 +33,13 @@ class Scores:
     overall: dict[str, float]
     rows: dict[str, list[float]]
     domains: dict[str, dict[str, float]] = field(default_factory=dict)
+    by_character: int = 0  # how many images were scored so, their references being in a script without spaces
 
     def to_dict(self) -> dict[str, object]:
-        """What `--json` prints: the overall scores, and `domains` if there are any. NaN, which JSON lacks, is None."""
+        """What `--json` prints: the overall scores, and any `domains` or such note. NaN, which JSON lacks, is None."""
         domains = {domain: _nan_to_none(scores) for domain, scores in self.domains.items()}
-        return {**_nan_to_none(self.overall), **({"domains": domains} if domains else {})}
+        notes = {"domains": domains, "scored_by_character": self.by_character}
+        return {**_nan_to_none(self.overall), **{key: note for key, note in notes.items() if note}}
 
 
 def _nan_to_none(scores: dict[str, float]) -> dict[str, float | None]:
@@ -79,6 +84,7 @@ def score_captions(
     cider_frequencies: CiderD | str | os.PathLike[str] | None = None,
     images: Sequence[Photo] | None = None,
     clip_model: str | os.PathLike[str] = DEFAULT_CLIP_MODEL,
+    device: str | None = None,
 ) -> Scores:
     """Scores one prediction an image against that image's references. Both are plain, untokenised text.
 
@@ -89,6 +95,7 @@ def score_captions(
         cider_frequencies: Document frequencies, or their file, to use in place of those of `references`.
         images: The path or picture of each image, for `clip_score`. They are read by index, a batch at a time.
         clip_model: The name or folder of the CLIP model.
+        device: Where it runs; by default on an accelerator, if there is one.
     """
     metrics = choose_metrics(metrics)
     _check_predictions(predictions, references=references, domains=domains, images=images)
@@ -109,12 +116,14 @@ def score_captions(
     if images is not None and "clip_score" in metrics:  # first, so that missing weights or photos stop the run early
         from .clip_score import clip_score_rows
 
-        clip_scores = clip_score_rows(predictions, images, clip_model)
+        clip_scores = clip_score_rows(predictions, images, clip_model, device)
+    by_character = 0
     if text_metrics:
-        _add_text_metrics(table, text_metrics, predictions, checked_references, cider_frequencies)
+        candidates, tokenized, by_character = _tokenize(predictions, checked_references)
+        _add_text_metrics(table, text_metrics, candidates, tokenized, cider_frequencies)
     if clip_scores is not None:
         table.add("clip_score", clip_scores)
-    return Scores(table.totals[0], table.rows, dict(zip(sorted(members), table.totals[1:], strict=True)))
+    return Scores(table.totals[0], table.rows, dict(zip(sorted(members), table.totals[1:], strict=True)), by_character)
 
 
 class _Table:
@@ -136,34 +145,55 @@ class _Table:
             scores[key] = float(total)
 
 
-def _add_text_metrics(
-    table: _Table,
-    metrics: set[str],
-    predictions: Sequence[str],
-    references: Sequence[Sequence[str]],
-    cider_frequencies: CiderD | None,
-) -> None:
-    candidates = [ptb_tokenize(text) for text in predictions]
-    tokenized = [[ptb_tokenize(text) for text in item] for item in references]
-    if metrics & {"bleu", "cider"}:
-        sentences, images = flatten(tokenized)
-        counts = Ngrams.count(candidates), Ngrams.count(sentences), images
+def _tokenize(
+    predictions: Sequence[str], references: Sequence[Sequence[str]]
+) -> tuple[list[Tokens], list[list[Tokens]], int]:
+    """The tokens of both, and the number of images whose tokens are characters."""
+    candidates, tokenized, by_character = [], [], 0
+    for prediction, texts in zip(predictions, references, strict=True):
+        tokenize = character_tokens if is_unspaced(texts) else ptb_tokenize
+        by_character += tokenize is character_tokens
+        # Interned, a word is in memory once however often it occurs.
+        tokens: list[Tokens] = [tuple(map(sys.intern, tokenize(within_limit(text)))) for text in (prediction, *texts)]
+        candidates.append(tokens[0])
+        tokenized.append(tokens[1:])
+    if by_character:
+        warnings.warn(
+            f"{by_character:,} of {len(candidates):,} images are scored by character, as their references are in a "
+            "script that has no spaces between words. Such scores do not compare with scores by word.",
+            stacklevel=3,
+        )
+    return candidates, tokenized, by_character
 
+
+def _add_text_metrics(
+    table: _Table, metrics: set[str], candidates: list[Tokens], tokenized: list[list[Tokens]], scorer: CiderD | None
+) -> None:
+    if "cider" in metrics and scorer is None and len(candidates) > IMAGES_AT_ONCE:
+        scorer = CiderD.from_references(tokenized)
+    bleu_parts, cider_parts = [], []
+    for start in range(0, len(candidates) if metrics & {"bleu", "cider"} else 0, IMAGES_AT_ONCE):
+        sentences, images = flatten(tokenized[start : start + IMAGES_AT_ONCE])
+        counts = Ngrams.count(candidates[start : start + IMAGES_AT_ONCE]), Ngrams.count(sentences), images
+        if "bleu" in metrics:
+            bleu_parts.append(bleu_statistics(*counts))
+        if "cider" in metrics:
+            cider_parts.append(cider_rows(*counts, scorer))
     if "bleu" in metrics:
-        statistics = bleu_statistics(*counts)
+        statistics = np.concatenate(bleu_parts)
         totals = bleu_scores(np.stack([statistics[group].sum(axis=0) for group in table.groups]))
         for key, rows in bleu_scores(statistics).items():
             table.add(key, rows, totals[key])
     if "rouge_l" in metrics:
         table.add("rouge_l", map(rouge_l, candidates, tokenized))
     if "cider" in metrics:
-        if len(candidates) == 1 and cider_frequencies is None:
+        if len(candidates) == 1 and scorer is None:
             warnings.warn(
                 "CIDEr on a single image is always zero, because it weighs words by how rare they are among the "
                 "images: score more images, or give it stored document frequencies",
                 stacklevel=3,
             )
-        table.add("cider", cider_rows(*counts, cider_frequencies))
+        table.add("cider", np.concatenate(cider_parts))
     if "meteor" in metrics:
         table.add("meteor", *meteor_scores(candidates, tokenized, table.groups))
     if "spice" in metrics:

@@ -10,8 +10,7 @@ from typing import Any
 from accelerate import Accelerator
 from datasets import Dataset
 
-from ..data import caption_augmentation
-from ..data.collator import CaptionCollator
+from ..data import CaptionCollator, caption_augmentation
 from ..evaluation.batches import Batch, Row, map_batches
 from ..evaluation.captions import caption_batch, spaced
 from ..hub.loading import load_captioner

@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..data.collator import CaptionCollator
+from ..data import CaptionCollator
 from ..evaluation.batches import Row
 from ..files import new_file
 

@@ -9,19 +9,20 @@ from torchvision.ops import box_convert
 
 from transformers_grit import GritImageProcessor
 from transformers_grit.data.detection import DetectionCollator, detection_augmentation
+from transformers_grit.data.detection.photos import stored_size
 
 # A red, a green and a blue box on black; label and attribute are the channel. The crowd is not drawn.
 BOXES = [[0, 0, 20, 16], [50, 20, 30, 30], [100, 60, 20, 20]]
 
 
-def make_row(turn=None, orientation=1, scale=1):
+def make_row(turn=None, orientation=1, scale=1, kind="PNG"):
     pixels = np.zeros((80, 120, 3), np.uint8)
     for channel, (x, y, width, height) in enumerate(BOXES):
         pixels[y : y + height, x : x + width, channel] = 255
     photo, exif, file = PIL.Image.fromarray(pixels), PIL.Image.Exif(), io.BytesIO()
     photo = photo.resize((120 * scale, 80 * scale), PIL.Image.Resampling.NEAREST)
     exif[0x0112] = orientation
-    (photo if turn is None else photo.transpose(turn)).save(file, "PNG", exif=exif)
+    (photo if turn is None else photo.transpose(turn)).save(file, kind, exif=exif.tobytes())
     return {
         "image": {"bytes": file.getvalue(), "path": None},
         "width": 120,
@@ -104,9 +105,16 @@ def test_a_seed_repeats_after_pickling_and_spares_the_global_generator():
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize(("turn", "orientation"), [(None, 3), (None, 6), (PIL.Image.Transpose.ROTATE_90, 6)])
-def test_exif_turns_a_photo_only_if_it_was_annotated_turned(turn, orientation):
-    assert_boxes_are_on_their_colours(DetectionCollator(processor(), None, 4)([make_row(turn, orientation)]))
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "HEIF"])
+@pytest.mark.parametrize(
+    ("turn", "orientation"), [*((None, tag) for tag in range(2, 9)), (PIL.Image.Transpose.ROTATE_90, 6)]
+)
+def test_exif_turns_a_photo_only_if_it_was_annotated_turned(turn, orientation, kind):
+    if kind == "HEIF":
+        pytest.importorskip("pillow_heif").register_heif_opener()
+    row = make_row(turn, orientation, kind=kind)
+    assert_boxes_are_on_their_colours(DetectionCollator(processor(), None, 4)([row]))
+    assert stored_size(row["image"], decode=True) == ((120, 80) if turn is None else (80, 120))
 
 
 def test_a_broken_photo_is_named(write):

@@ -3,8 +3,7 @@ import json
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, List, Value
 
-from transformers_grit.data.detection import DetectionSource, json_lists, load_detection, readers
-from transformers_grit.data.text import TextFile
+from transformers_grit.data.detection import DetectionSource, load_detection, readers
 
 BOX = [10, 5, 30, 20]
 
@@ -181,6 +180,14 @@ def test_bad_files_are_named(write, changes, message):
         load_detection(write("bad.json", {"images": [IMAGE], "categories": CATEGORIES} | changes))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_boxes_and_label_maps_as_windows_saves_them(coco, write, tmp_path, encoding):
+    path = coco("c/train.json", {1: [("dog", BOX)]}, folder="c/images")
+    path.write_bytes(path.read_text().encode(encoding))
+    data = load_detection(tmp_path / "c", label_map=write("map.json", '{"dog": 3}'.encode(encoding)))
+    assert data.train["labels"] == [[3]]
+
+
 def test_a_folder_with_no_boxes_or_two_sets(coco, tmp_path):
     with pytest.raises(ValueError, match="Found no boxes"):
         load_detection(tmp_path)
@@ -188,20 +195,6 @@ def test_a_folder_with_no_boxes_or_two_sets(coco, tmp_path):
         coco(f"instances_train{year}.json", {1: []})
     with pytest.raises(ValueError, match="more than one set"):
         load_detection(tmp_path)
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize("chunk", [1, 7, 100, 10_000])
-def test_lists_equal_the_json_modules_wherever_the_text_is_cut(write, monkeypatch, indent, chunk):
-    monkeypatch.setattr(json_lists, "_CHUNK", chunk)
-    tricky = [{"a": {"b": i}, "text": '},]"é' * i, "n": [1.5e10, None]} for i in range(30)]
-    content = {"n": 12345.678, "a": tricky, "info": {"x": [1]}, "b": [], "c": [1, 22.5, {}, {}], "d": [{}, {"e": 1}]}
-    text = json.dumps(content, indent=indent)
-    read = {key: list(items) for key, items in json_lists.outer_lists(TextFile(write("a.json", text)))}
-    assert read == {key: value for key, value in content.items() if isinstance(value, list)}
-    for broken in (text[:-1], text[: len(text) // 2], text.replace("null", "nil")):
-        with pytest.raises(ValueError, match="not valid JSON"):
-            list(json_lists.outer_lists(TextFile(write("a.json", broken))))
 
 
 def test_real_coco_equals_its_file(real_data):

@@ -10,7 +10,7 @@ from torchvision.ops import box_convert
 from torchvision.tv_tensors import BoundingBoxes
 
 from ...model.image_processing_grit import GritImageProcessor
-from ..augmentation import seeded
+from ..common.pixels import seeded
 from .photos import open_as_annotated
 
 Row = Mapping[str, Any]
@@ -36,8 +36,7 @@ class DetectionCollator:
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
         photos, targets = zip(*map(self._example, rows), strict=True)
-        resizes = None if self.augmentation is None or "height" in self.image_processor.size else False
-        pixels = self.image_processor(list(photos), do_resize=resizes, return_tensors="pt")
+        pixels = self.image_processor(list(photos), do_resize=False, return_tensors="pt")
         return {**pixels, "labels": list(targets)}
 
     def targets(self, rows: Sequence[Row]) -> list[Target]:
@@ -53,6 +52,8 @@ class DetectionCollator:
                 # Each box's index stands in for its label, and so brings its attributes along too.
                 photo, moved = self.augmentation(photo, {"boxes": boxes, "labels": indices})
             corners, indices = moved["boxes"].as_subclass(torch.Tensor) / _frame(photo), moved["labels"]
+        if self.image_processor.do_resize and (self.augmentation is None or "height" in self.image_processor.size):
+            photo = self.image_processor.resize(photo)  # at once, so that a batch never holds full-size photos
         return photo, self._target(row, corners, indices)
 
     def _target(self, row: Row, corners: torch.Tensor, indices: torch.Tensor) -> Target:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 from datasets import Image
 
-from ..loading import load_split
-from ..photos import COCO_NAME, is_photo_name
-from ..source import CaptionSource
+from ..captions import CaptionSource, load_split
+from ..common.photos import COCO_NAME, is_photo_name
+from .box_store import BATCH
 from .source import Exclusion
-from .spool import BATCH
 
 _COCO_DIGITS = 12
 

@@ -7,12 +7,10 @@ import numpy as np
 import pyarrow.compute as pc
 from datasets import ClassLabel, Dataset, Image
 
-from ..columns import Row, as_text
-from ..photos import clean_name
-from ..records import as_id
+from ..common.cells import Row, as_id, as_text
+from ..common.photos import clean_name
+from .box_store import BoxStore, ImageRecord
 from .readers import MISSING_BOX, attribute_codes
-from .source import DetectionSource
-from .spool import ImageRecord, Spool
 
 _BOXES = ("bbox", "bboxes", "box", "boxes")
 _CLASSES = ("category", "categories", "label", "labels", "category_id", "class")
@@ -20,25 +18,25 @@ _CROWDS = ("iscrowd", "is_crowd")
 _ROWS_AT_ONCE = 256
 
 
-def read_table(table: Dataset, source: DetectionSource, spool: Spool) -> None:
+def read_table(table: Dataset, box_format: str, store: BoxStore) -> None:
     objects = table.features.get("objects")
     fields = getattr(objects, "feature", objects)  # a list of records, or a record of lists
     if not isinstance(fields, dict):
-        raise ValueError(f"{spool.origin} has no `objects` column of boxes. It has: {', '.join(table.column_names)}.")
-    box_field, class_field = (_required(names, fields, f"`objects` of {spool.origin}") for names in (_BOXES, _CLASSES))
+        raise ValueError(f"{store.origin} has no `objects` column of boxes. It has: {', '.join(table.column_names)}.")
+    box_field, class_field = (_required(names, fields, f"`objects` of {store.origin}") for names in (_BOXES, _CLASSES))
     crowd_field = _first(_CROWDS, fields)
     photo_column = next((name for name, feature in table.features.items() if isinstance(feature, Image)), None)
     if photo_column:
         photos = table.select_columns(photo_column).cast_column(photo_column, Image(decode=False))
-        spool.photos = photos if photo_column == "image" else photos.rename_column(photo_column, "image")
+        store.photos = photos if photo_column == "image" else photos.rename_column(photo_column, "image")
     else:
-        photo_column = _required(("file_name", "image", "image_path"), table.column_names, spool.origin)
+        photo_column = _required(("file_name", "image", "image_path"), table.column_names, store.origin)
     id_column = _id_column(table)
     used = [name for name in (id_column, "objects", "width", "height") if name in table.column_names]
 
     number = 0
     for batch in table.with_format("arrow").iter(batch_size=_ROWS_AT_ONCE):
-        names = batch[photo_column] if spool.photos is None else pc.struct_field(batch[photo_column], "path")
+        names = batch[photo_column] if store.photos is None else pc.struct_field(batch[photo_column], "path")
         images, things = [], []
         for row, name in zip(batch.select(used).to_pylist(), names.to_pylist(), strict=True):
             image_id = as_text(row[id_column]) if id_column else str(number)
@@ -46,26 +44,26 @@ def read_table(table: Dataset, source: DetectionSource, spool: Spool) -> None:
             coco_id = own_id if id_column and not name and isinstance(own_id := as_id(image_id), int) else None
             width, height = (int(row.get(side) or 0) for side in ("width", "height"))
             images.append(ImageRecord(image_id, clean_name(name or ""), width, height, coco_id))
-            things += [(image_id, thing) for thing in _records(row["objects"], (box_field, class_field), spool)]
+            things += [(image_id, thing) for thing in _records(row["objects"], (box_field, class_field), store)]
             number += 1
-        spool.add_images(images)
+        store.add_images(images)
         boxes = [thing[box_field] or MISSING_BOX for _, thing in things]
-        spool.add_boxes(
+        store.add_boxes(
             [image_id for image_id, _ in things],
-            [spool.category_codes[as_id(thing[class_field])] for _, thing in things],
-            [_from_corners(box) for box in boxes] if source.box_format == "xyxy" else boxes,
+            [store.category_codes[as_id(thing[class_field])] for _, thing in things],
+            [_from_corners(box) for box in boxes] if box_format == "xyxy" else boxes,
             [thing.get("area") for _, thing in things],
             [bool(thing.get(crowd_field or "")) for _, thing in things],
-            [attribute_codes(thing.get("attributes"), spool) for _, thing in things],
+            [attribute_codes(thing.get("attributes"), store) for _, thing in things],
         )
 
     label = getattr(fields[class_field], "feature", fields[class_field])
     if isinstance(label, ClassLabel):
-        spool.class_names = dict(enumerate(label.names))
+        store.class_names = dict(enumerate(label.names))
     else:
-        found = sorted((code for code in spool.category_codes if code != ""), key=lambda c: (isinstance(c, str), c))
-        spool.class_names = {category: str(category) for category in found}
-    spool.declares_classes = True
+        found = sorted((code for code in store.category_codes if code != ""), key=lambda c: (isinstance(c, str), c))
+        store.class_names = {category: str(category) for category in found}
+    store.declares_classes = True
 
 
 def _first(wanted: Iterable[str], names: Any) -> str | None:
@@ -85,18 +83,18 @@ def _id_column(table: Dataset) -> str | None:
     return name if ids is not None and pc.count_distinct(ids).as_py() == len(table) else None
 
 
-def _records(objects: Row | list[Row] | None, required: tuple[str, str], spool: Spool) -> list[Row]:
+def _records(objects: Row | list[Row] | None, required: tuple[str, str], store: BoxStore) -> list[Row]:
     if not isinstance(objects, dict):
         return objects or []
     boxes, classes = (len(objects[name] or ()) for name in required)
     if boxes != classes:
-        raise ValueError(f"{spool.origin} has a row with {boxes} boxes and {classes} classes.")
+        raise ValueError(f"{store.origin} has a row with {boxes} boxes and {classes} classes.")
     lists = {name: values for name, values in objects.items() if isinstance(values, list) and len(values) == boxes}
     return [{name: values[index] for name, values in lists.items()} for index in range(boxes)]
 
 
 def _from_corners(box: Any) -> np.ndarray:
     xywh = np.array(box, dtype=np.float64)
-    if len(xywh) == 4:  # the spool refuses the rest
+    if len(xywh) == 4:  # the store refuses the rest
         xywh[2:] -= xywh[:2]
     return xywh

@@ -1,11 +1,13 @@
 """One numbering for the classes, or the attributes, of several sources."""
 
-import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+from ..common.json_stream import json_members
+from ..common.text import TextFile
 
 LabelMap = str | os.PathLike[str] | Mapping[str, int]
 
@@ -29,10 +31,7 @@ def read_label_map(label_map: LabelMap) -> Mapping[str, int]:
     if not isinstance(label_map, Mapping):
         path = Path(label_map).expanduser()
         place = f"The label map {path}"
-        try:
-            content = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise ValueError(f"{place} is not valid JSON: {error}") from None
+        content = dict(json_members(TextFile(path)))
     if not isinstance(content, Mapping) or not content:
         raise ValueError(f'{place} must map names to ids, as in {{"cat": 1, "dog": 2}}.')
     for name, index in content.items():

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,17 +12,16 @@ import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset, concatenate_datasets
 
-from ..report import NO_SPLIT
-from ..splits import SPLITS, UNSPLIT, canonical_split, held_out_count, lot
-from ..store import cache_folder
+from ..common.cache import scratch_folder
+from ..common.report import NO_SPLIT, DataReport
+from ..common.splits import SPLITS, UNSPLIT, canonical_split, held_out_count, lowest_lots
+from .box_store import BoxStore, CategoryId
 from .discovery import Part, find_parts
 from .exclusion import ExcludedPhotos
 from .labels import LabelMap, Vocabulary, fold_name, read_label_map
 from .photos import PhotoLocator
-from .report import EXCLUDED, DetectionReport
-from .rows import RowWriter
+from .rows import EXCLUDED, RowWriter
 from .source import DetectionSource, Exclusion
-from .spool import CategoryId, Spool
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +32,8 @@ _GENOME_CLASSES, _GENOME_ATTRIBUTES = 1594, 400  # the paper's
 
 @dataclass
 class DetectionData:
-    """
+    """Photos with boxes from several sources, in one label space.
+
     Attributes:
         train: The training images of all sources, each as often as its source's `repeat`.
         validation: By source name, its validation part, or the split that was asked for.
@@ -49,7 +48,7 @@ class DetectionData:
     labels: list[str]
     attributes: list[str]
     category_ids: dict[str, dict[int, CategoryId]]
-    report: DetectionReport
+    report: DataReport
 
 
 def load_detection(
@@ -80,9 +79,9 @@ def load_detection(
     excluded = ExcludedPhotos([] if split else [Exclusion.model_validate(exclusion) for exclusion in exclude])
     corpus = _Corpus(classes, Vocabulary.of(attributes), excluded, split and canonical_split(split))
 
-    with tempfile.TemporaryDirectory(dir=cache_folder(), prefix="reading-", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         for name, source in named.items():
-            corpus.add(name, source, parts[name], Path(scratch))
+            corpus.add(name, source, parts[name], scratch)
         data = corpus.write()
     if excluded and not any(kind.endswith(EXCLUDED) for kind in data.report.counts):
         logger.warning("`exclude` names no photo of the training data.")
@@ -107,7 +106,7 @@ class _Selection(NamedTuple):
     """Some images of one annotation file."""
 
     part: Part
-    spool: Spool
+    store: BoxStore
     mask: np.ndarray
 
 
@@ -117,7 +116,7 @@ class _Corpus:
     attributes: Vocabulary
     excluded: ExcludedPhotos
     wanted: str | None
-    report: DetectionReport = field(default_factory=DetectionReport)
+    report: DataReport = field(default_factory=DataReport)
     category_ids: dict[str, dict[int, CategoryId]] = field(default_factory=dict)
     pending: list[tuple[str, RowWriter, np.ndarray]] = field(default_factory=list)
 
@@ -125,21 +124,21 @@ class _Corpus:
         read = {split: _read(part, split, source, scratch) for split, part in self._needed(source, parts).items()}
         splits = self._choose(source, self._splits(name, parts, read), list(parts))
         class_ids, attribute_ids = self._number(name, source, next(iter(parts.values())), read)
-        for split, (part, spool, mask) in splits.items():
+        for split, (part, store, mask) in splits.items():
             for_training = split == "train" and not self.wanted
-            if for_training and self.excluded.has_coco_photos and not spool.knows_coco_ids:
+            if for_training and self.excluded.has_coco_photos and not store.knows_coco_ids:
                 raise ValueError(
-                    f"Cannot exclude COCO's photos from {spool.origin}: only image_data.json tells which they are. "
+                    f"Cannot exclude COCO's photos from {store.origin}: only image_data.json tells which they are. "
                     "Put that file, with every image in it, beside the annotations."
                 )
-            names = [spool.class_names.get(category, "") for category in spool.category_codes]
+            names = [store.class_names.get(category, "") for category in store.category_codes]
             writer = RowWriter(
-                spool,
+                store,
                 source,
-                PhotoLocator(part.photo_roots, part.origin, spool.split, part.layout == "objects365"),
+                PhotoLocator(part.photo_roots, part.origin, store.split, part.layout == "objects365"),
                 f"{name}, {split}",
                 np.array([class_ids.get(class_name, -1) for class_name in names], np.int32),
-                np.array([attribute_ids.get(word, -1) for word in spool.attribute_codes], np.int32),
+                np.array([attribute_ids.get(word, -1) for word in store.attribute_codes], np.int32),
                 for_training,
                 self.excluded,
                 self.report,
@@ -148,10 +147,10 @@ class _Corpus:
 
     def write(self) -> DetectionData:
         # One column has one type, so a source with ids of text makes all training ids text.
-        integer_ids = all(writer.spool.has_integer_ids for _, writer, _ in self.pending if writer.for_training)
+        integer_ids = all(writer.store.has_integer_ids for _, writer, _ in self.pending if writer.for_training)
         train, validation = [], {}
         for name, writer, mask in self.pending:
-            rows = writer.write(mask, integer_ids if writer.for_training else writer.spool.has_integer_ids)
+            rows = writer.write(mask, integer_ids if writer.for_training else writer.store.has_integer_ids)
             logger.info("%s: %s images", writer.title, f"{len(rows):,}")
             if writer.for_training:
                 train += [rows] * writer.source.repeat
@@ -172,19 +171,19 @@ class _Corpus:
             needed.add("train")
         return {split: parts[split] for split in sorted(needed & parts.keys(), key=lambda split: split != "train")}
 
-    def _splits(self, name: str, parts: dict[str, Part], read: dict[str, Spool]) -> dict[str, _Selection]:
+    def _splits(self, name: str, parts: dict[str, Part], read: dict[str, BoxStore]) -> dict[str, _Selection]:
         splits = {}
-        for split, spool in read.items():
-            listed = spool.images["split"]
+        for split, store in read.items():
+            listed = store.images["split"]
             if listed.null_count:
-                splits[split] = _Selection(parts[split], spool, np.ones(len(listed), dtype=bool))
+                splits[split] = _Selection(parts[split], store, np.ones(len(listed), dtype=bool))
                 continue
             for own_split in listed.unique().to_pylist():
                 mask = pc.equal(listed, own_split)
                 if own_split:
-                    splits[own_split] = _Selection(parts[split], spool, mask.to_numpy())
+                    splits[own_split] = _Selection(parts[split], store, mask.to_numpy())
                 else:
-                    ids = spool.images["id"].filter(mask)
+                    ids = store.images["id"].filter(mask)
                     self.report.tally(f"{name}: {NO_SPLIT}", len(ids), map(str, ids))
         return splits
 
@@ -202,7 +201,8 @@ class _Corpus:
                 splits = {"train": only}
         if source.validation_size and "train" in splits and "validation" not in {*splits, *files}:
             train = splits["train"]
-            held = _held_out(train, source.validation_size)
+            ids = (image_id for chunk in train.store.images["id"].chunks for image_id in chunk.to_pylist())
+            held = lowest_lots(ids, held_out_count(int(train.mask.sum()), source.validation_size), train.mask)
             splits |= {"train": train._replace(mask=train.mask & ~held), "validation": train._replace(mask=held)}
         wanted = [self.wanted] if self.wanted else ["train"] if source.validation_size == 0 else list(SPLITS[:2])
         if not (chosen := {split: splits[split] for split in wanted if split in splits}):
@@ -213,24 +213,24 @@ class _Corpus:
         return chosen
 
     def _number(
-        self, name: str, source: DetectionSource, part: Part, read: dict[str, Spool]
+        self, name: str, source: DetectionSource, part: Part, read: dict[str, BoxStore]
     ) -> tuple[dict[str, int], dict[str, int]]:
         """The ids of the source's classes and of its attributes, by name."""
-        spools, is_genome = list(read.values()), part.layout == "visual_genome"
+        stores, is_genome = list(read.values()), part.layout == "visual_genome"
         max_classes = source.max_classes or (_GENOME_CLASSES if is_genome and not self.classes.is_fixed else None)
-        counts = [spool.class_counts() for spool in spools]
-        class_ids = self._admit(name, "classes", self.classes, counts, max_classes, spools[0].declares_classes)
+        counts = [store.class_counts() for store in stores]
+        class_ids = self._admit(name, "classes", self.classes, counts, max_classes, stores[0].declares_classes)
         max_attributes = source.max_attributes or (
             _GENOME_ATTRIBUTES if is_genome and not self.attributes.is_fixed else None
         )
         attribute_ids = {}
         if self.attributes.names or not self.attributes.is_fixed:
-            counts = [spool.attribute_counts() for spool in spools]
+            counts = [store.attribute_counts() for store in stores]
             attribute_ids = self._admit(name, "attributes", self.attributes, counts, max_attributes, False)
         self.category_ids[name] = {
             class_ids[class_name]: category
-            for spool in spools  # the file that is scored comes last
-            for category, class_name in reversed(spool.class_names.items())
+            for store in stores  # the file that is scored comes last
+            for category, class_name in reversed(store.class_names.items())
             if class_name in class_ids
         }
         self.category_ids[name] = dict(sorted(self.category_ids[name].items()))
@@ -258,22 +258,13 @@ class _Corpus:
         return ids
 
 
-def _read(part: Part, split: str, source: DetectionSource, scratch: Path) -> Spool:
+def _read(part: Part, split: str, source: DetectionSource, scratch: Path) -> BoxStore:
     logger.info("Reading %s (%s)", part.origin, part.layout)
-    spool = Spool(scratch, part.origin, split)
-    with spool.writing():
-        part.read(spool)
+    store = BoxStore(scratch, part.origin, split)
+    with store.writing():
+        part.read(store)
     new_names = {fold_name(old): new for old, new in source.rename.items()}
-    if unused := new_names.keys() - set(map(fold_name, spool.class_names.values())):
+    if unused := new_names.keys() - set(map(fold_name, store.class_names.values())):
         logger.warning("`rename` names classes that %s does not have: %s", part.origin, ", ".join(sorted(unused)))
-    spool.class_names = {key: new_names.get(fold_name(name), name) for key, name in spool.class_names.items()}
-    return spool
-
-
-def _held_out(selection: _Selection, size: float) -> np.ndarray:
-    """The images with the lowest lots, as for captions."""
-    ids = (image_id for chunk in selection.spool.images["id"].chunks for image_id in chunk.to_pylist())
-    lots = np.where(selection.mask, np.fromiter(map(lot, ids), np.float64), np.inf)
-    held = np.zeros(len(lots), dtype=bool)
-    held[np.argsort(lots, kind="stable")[: held_out_count(int(selection.mask.sum()), size)]] = True
-    return held
+    store.class_names = {key: new_names.get(fold_name(name), name) for key, name in store.class_names.items()}
+    return store

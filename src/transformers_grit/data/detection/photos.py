@@ -11,11 +11,13 @@ import imagesize
 import PIL.Image
 
 from ...model.picture_files import open_picture
-from ...model.pictures import QUARTER_TURNS, open_source, orientation_of, to_rgb
-from ..photos import PhotoFinder, subfolders
+from ...model.pictures import QUARTER_TURNS, UPRIGHT, open_source, orientation_of, to_rgb
+from ..common.photos import PhotoFinder, subfolders
 
 # What the archives of Visual Genome and OpenImages unpack to.
 _ARCHIVE_FOLDER = re.compile(r"VG_100K(_2)?|train_[0-9a-f]")
+_TURNED_ON_OPENING = ("TIFF", "HEIF")
+_UNDOING = UPRIGHT | {6: UPRIGHT[8], 8: UPRIGHT[6]}
 
 
 class PhotoLocator:
@@ -51,6 +53,12 @@ def _open(photo: Mapping[str, Any]) -> Iterator[PIL.Image.Image]:
         yield image
 
 
+def _orientation(image: PIL.Image.Image) -> int | None:
+    """To be asked before decoding, when a TIFF drops its tag. pillow-heif has moved it already."""
+    orientation = image.info.get("original_orientation") or orientation_of(image)
+    return orientation if orientation in UPRIGHT else None
+
+
 def stored_size(photo: Mapping[str, Any], decode: bool) -> tuple[int, int]:
     """The width and height in the header. With `decode`, a photo that is damaged further on raises too."""
     if not decode and photo.get("bytes") is None and photo["path"].endswith(".jpg"):
@@ -59,7 +67,8 @@ def stored_size(photo: Mapping[str, Any], decode: bool) -> tuple[int, int]:
         if min(size) > 0:
             return size
     with _open(photo) as image:
-        size = image.size
+        is_turned = image.format in _TURNED_ON_OPENING and _orientation(image) in QUARTER_TURNS
+        size = (image.height, image.width) if is_turned else image.size
         if decode:
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
             to_rgb(image)
@@ -77,10 +86,6 @@ def open_as_annotated(photo: Any, size: tuple[int, int]) -> PIL.Image.Image:
                 f"Cannot read the photo {photo.get('path') or 'of a row'} ({error}). "
                 "Set `decode_photos` in its source to leave out such photos."
             ) from error
-    lies_across = (photo.width - photo.height) * (size[0] - size[1]) < 0
-    if lies_across and orientation_of(photo) in QUARTER_TURNS:
-        return to_rgb(photo)
-    bare = photo.copy()
-    bare.format = photo.format  # it tells 16 bits from 32
-    bare.info = {key: value for key, value in photo.info.items() if key == "transparency"}
-    return to_rgb(bare)
+    orientation, upright = _orientation(photo), to_rgb(photo)
+    is_annotated_upright = orientation in QUARTER_TURNS and (upright.width - upright.height) * (size[0] - size[1]) > 0
+    return upright if orientation is None or is_annotated_upright else upright.transpose(_UNDOING[orientation])

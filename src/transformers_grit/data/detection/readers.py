@@ -1,4 +1,4 @@
-"""One reader for each layout of annotation files. Each fills a `Spool`."""
+"""One reader for each layout of annotation files. Each fills a `BoxStore`."""
 
 import csv
 from array import array
@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..columns import Row, as_text
-from ..photos import clean_name
-from ..records import as_id
-from ..splits import SPLITS, canonical_split
-from ..text import TextFile
-from .json_lists import outer_lists
-from .spool import ImageRecord, Spool, batched, errors_naming
+from ..common.cache import batched
+from ..common.cells import Row, as_id, as_text
+from ..common.json_stream import json_members, json_values
+from ..common.photos import clean_name
+from ..common.splits import SPLITS, canonical_split
+from ..common.text import TextFile
+from .box_store import BATCH, BoxStore, ImageRecord, errors_naming
 
 MISSING_BOX = (np.nan,) * 4
 _GENOME_IMAGES_AT_ONCE = 128
@@ -28,20 +28,22 @@ _CORNERS = ("XMin", "YMin", "XMax", "YMax")
 _category_id = lru_cache(maxsize=1 << 16)(as_id)
 
 
-def read_coco(path: Path, spool: Spool) -> None:
+def read_coco(file: TextFile, store: BoxStore) -> None:
     """COCO's instances, and every file in their layout, such as those of Objects365."""
-    spool.declares_classes = True
-    for key, items in outer_lists(TextFile(path)):
+    store.declares_classes = True
+    for key, items in json_members(file):
+        if items is None:
+            continue
         if key == "categories":
-            spool.class_names = {as_id(item["id"]): as_text(item["name"]) for item in items}
+            store.class_names = {as_id(item["id"]): as_text(item["name"]) for item in items}
         elif key == "images":
-            for batch in batched(items):
-                spool.add_images([_coco_image(item) for item in batch])
+            for batch in batched(items, BATCH):
+                store.add_images([_coco_image(item) for item in batch])
         elif key == "annotations":
             for batch in batched(items, 512):  # polygons are large
-                _add_coco_boxes(batch, spool)
-    if not spool.class_names:
-        raise ValueError(f"{path} lists no `categories`; a file of boxes in COCO's layout does.")
+                _add_coco_boxes(batch, store)
+    if not store.class_names:
+        raise ValueError(f"{file.path} lists no `categories`; a file of boxes in COCO's layout does.")
 
 
 def _coco_image(item: Row) -> ImageRecord:
@@ -56,52 +58,57 @@ def _id_text(value: Any) -> str:
     return str(value) if type(value) is int else as_text(value)
 
 
-def _add_coco_boxes(items: list[Row], spool: Spool) -> None:
+def _add_coco_boxes(items: list[Row], store: BoxStore) -> None:
     if "caption" in items[0] and "bbox" not in items[0]:
-        raise ValueError(f"{spool.origin} holds captions and no boxes; give COCO's instances file.")
-    spool.add_boxes(
+        raise ValueError(f"{store.origin} holds captions and no boxes; give COCO's instances file.")
+    store.add_boxes(
         [_id_text(item["image_id"]) for item in items],
-        [spool.category_codes[_category_id(item["category_id"])] for item in items],
+        [store.category_codes[_category_id(item["category_id"])] for item in items],
         [item.get("bbox") or MISSING_BOX for item in items],
         [item.get("area") for item in items],
         [item.get("iscrowd") in (1, "1") for item in items],
-        [attribute_codes(item["attributes"], spool) if "attributes" in item else () for item in items],
+        [attribute_codes(item["attributes"], store) if "attributes" in item else () for item in items],
     )
 
 
-def attribute_codes(words: Any, spool: Spool) -> list[int]:
+def attribute_codes(words: Any, store: BoxStore) -> list[int]:
     """Only a list of words counts: labelling tools keep flags such as `occluded` under the same key."""
     if not isinstance(words, list):
         return []
-    return [spool.attribute_codes[name] for word in words if isinstance(word, str) and (name := as_text(word).lower())]
+    return [store.attribute_codes[name] for word in words if isinstance(word, str) and (name := as_text(word).lower())]
 
 
-def read_visual_genome(path: Path, spool: Spool) -> None:
+def read_visual_genome(file: TextFile, store: BoxStore) -> None:
     """`objects.json`, with `attributes.json`, `image_data.json` and lists of splits if they lie beside it."""
+    path = file.path
     facts_file, attributes_file = path.with_name("image_data.json"), path.with_name("attributes.json")
     with errors_naming(str(facts_file)):
         facts = _genome_image_facts(facts_file)
     with errors_naming(str(attributes_file)):
-        attributes = _GenomeAttributes(attributes_file, spool)
+        attributes = _GenomeAttributes(attributes_file, store)
     splits = _genome_splits(path.parent)
     unlisted = "" if "train" in splits.values() else "train"
-    for batch in batched(TextFile(path).json_items("item"), _GENOME_IMAGES_AT_ONCE):
+    for batch in batched((item for _, item in json_values(file)), _GENOME_IMAGES_AT_ONCE):
         images = []
         for item in batch:
             image_id = _genome_id(item)
             width, height, coco_id = facts.get(image_id, (0, 0, None))
-            spool.knows_coco_ids &= image_id in facts
+            store.knows_coco_ids &= image_id in facts
             split = splits.get(str(image_id), unlisted) if splits else None
             images.append(ImageRecord(str(image_id), f"{image_id}.jpg", width, height, coco_id, split))
-        spool.add_images(images)
+        store.add_images(images)
         objects = [(_genome_id(item), thing) for item in batch for thing in item["objects"]]
-        spool.add_boxes(
+        store.add_boxes(
             [str(image_id) for image_id, _ in objects],
-            [spool.category_codes[_genome_name(thing)] for _, thing in objects],
+            [store.category_codes[_genome_name(thing)] for _, thing in objects],
             [(thing["x"], thing["y"], thing["w"], thing["h"]) for _, thing in objects],
             attribute_codes=[attributes.of(image_id, thing) for image_id, thing in objects],
         )
-    spool.class_names = {name: name for name in spool.category_codes if name}
+    store.class_names = {name: name for name in store.category_codes if name}
+
+
+def _items_if_any(path: Path) -> Iterator[Row]:
+    return (item for _, item in (json_values(TextFile(path)) if path.is_file() else ()))
 
 
 def _genome_id(item: Row, key: str = "image_id") -> int:
@@ -113,8 +120,7 @@ def _genome_name(thing: Row) -> str:
 
 
 def _genome_image_facts(path: Path) -> dict[int, tuple[int, int, int | None]]:
-    items = TextFile(path).json_items("item") if path.is_file() else ()
-    return {_genome_id(item): (item["width"], item["height"], item["coco_id"]) for item in items}
+    return {_genome_id(item): (item["width"], item["height"], item["coco_id"]) for item in _items_if_any(path)}
 
 
 def _genome_splits(folder: Path) -> dict[str, str]:
@@ -126,11 +132,11 @@ def _genome_splits(folder: Path) -> dict[str, str]:
 class _GenomeAttributes:
     """Attributes by image and object id, in sorted arrays: the two files need not be in one order."""
 
-    def __init__(self, path: Path, spool: Spool) -> None:
+    def __init__(self, path: Path, store: BoxStore) -> None:
         keys, codes = array("q"), array("i")
-        for item in TextFile(path).json_items("item") if path.is_file() else ():
+        for item in _items_if_any(path):
             for thing in item["attributes"]:
-                for code in attribute_codes(thing.get("attributes"), spool):
+                for code in attribute_codes(thing.get("attributes"), store):
                     keys.append(_genome_id(item) << 32 | _genome_id(thing, "object_id"))
                     codes.append(code)
         order = np.argsort(keys, kind="stable")
@@ -147,36 +153,35 @@ class _GenomeAttributes:
         return list(dict.fromkeys(codes))
 
 
-def read_open_images(path: Path, spool: Spool) -> None:
+def read_open_images(file: TextFile, store: BoxStore) -> None:
     """A `bbox.csv` file. Its boxes are fractions of the photo, whose size it does not give."""
-    spool.class_names = dict(_open_images_classes(path))
-    spool.has_relative_boxes = True
+    store.class_names = dict(_open_images_classes(file.path))
+    store.has_relative_boxes = True
     seen = []
-    for block in _csv_blocks(path):
+    for block in _csv_blocks(file):
         labels = block["LabelName"].dictionary_encode()
-        codes = np.array([spool.category_codes[label] for label in labels.dictionary.to_pylist()], np.int32)
+        codes = np.array([store.category_codes[label] for label in labels.dictionary.to_pylist()], np.int32)
         xywh = np.column_stack([block[name].to_numpy(zero_copy_only=False) for name in _CORNERS])
         xywh[:, 2:] -= xywh[:, :2]
         is_group = pc.equal(block["IsGroupOf"], 1).fill_null(False).to_numpy(zero_copy_only=False)
-        spool.add_boxes(block["ImageID"], codes[labels.indices.to_numpy()], xywh, is_crowd=is_group)
+        store.add_boxes(block["ImageID"], codes[labels.indices.to_numpy()], xywh, is_crowd=is_group)
         seen.append(block["ImageID"].unique())
         if len(seen) > _BLOCKS_TO_MERGE:  # an unsorted file names an image in many blocks
             seen = [pa.chunked_array(seen).unique()]
     image_ids = pa.chunked_array(seen, pa.string()).unique()
-    for batch in batched(image_id.as_py() for image_id in image_ids):
-        spool.add_images([ImageRecord(image_id, f"{image_id}.jpg") for image_id in batch])
+    for batch in batched((image_id.as_py() for image_id in image_ids), BATCH):
+        store.add_images([ImageRecord(image_id, f"{image_id}.jpg") for image_id in batch])
 
 
-def _csv_blocks(path: Path) -> Iterator[pa.RecordBatch]:
-    with TextFile(path, "utf-8").open() as text:
-        header = next(csv.reader(text), [])
+def _csv_blocks(file: TextFile) -> Iterator[pa.RecordBatch]:
+    header = next(csv.reader(file.start.splitlines()), [])
     types = {"ImageID": pa.string(), "LabelName": pa.string()} | dict.fromkeys(_CORNERS, pa.float64())
     if missing := [name for name in types if name not in header]:
-        raise ValueError(f"{path} lacks the columns {', '.join(missing)} of an OpenImages box file.")
+        raise ValueError(f"{file.path} lacks the columns {', '.join(missing)} of an OpenImages box file.")
     types["IsGroupOf"] = pa.int8()
     with pyarrow.csv.open_csv(
-        path,
-        pyarrow.csv.ReadOptions(block_size=_CSV_BLOCK),
+        file.path,
+        pyarrow.csv.ReadOptions(block_size=_CSV_BLOCK, encoding=file.encoding),
         convert_options=pyarrow.csv.ConvertOptions(
             column_types=types, include_columns=list(types), include_missing_columns=True
         ),

@@ -1,6 +1,6 @@
-"""Joins a spool's boxes to its images, cleans them, and writes one row an image as memory-mapped Arrow.
+"""Joins a store's boxes to its images, cleans them, and writes one row an image as memory-mapped Arrow.
 
-The caption store's SQLite join handles each record in Python, which is too slow for tens of millions of boxes. Here
+The captions' SQLite join handles each record in Python, which is too slow for tens of millions of boxes. Here
 only a row number and a sort index a box are in memory, and all else is done on arrays, a batch of images at a time.
 """
 
@@ -11,17 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Dataset, Features, Image, List, Value, concatenate_datasets
+from datasets import Dataset, Features, Image, List, Value
 
-from ..report import BROKEN_PHOTO, MISSING_PHOTO
-from ..store import publish
-from . import report as kinds
+from ..common.cache import with_photos, write_rows
+from ..common.report import BROKEN_PHOTO, MISSING_PHOTO, DataReport
+from .box_store import BATCH, BoxStore
 from .exclusion import ExcludedPhotos
 from .photos import PhotoLocator, stored_size
-from .report import DetectionReport
 from .source import DetectionSource
-from .spool import BATCH, Spool
 
+EXCLUDED = "excluded images"
 _ROUNDING = 0.011  # pixels; COCO rounds x and width apart, so their sum can pass the edge by a hundredth
 
 
@@ -42,14 +41,15 @@ def detection_features(integer_ids: bool) -> Features:
 
 @dataclass
 class RowWriter:
-    """
+    """Writes one split of one source.
+
     Attributes:
         title: The source and split, for the report.
-        class_ids: The class id of each of the spool's category codes, or -1. Likewise `attribute_ids`.
+        class_ids: The class id of each of the store's category codes, or -1. Likewise `attribute_ids`.
         for_training: Whether to clip boxes to the frame, and leave out excluded images and those without a box.
     """
 
-    spool: Spool
+    store: BoxStore
     source: DetectionSource
     locator: PhotoLocator
     title: str
@@ -57,47 +57,43 @@ class RowWriter:
     attribute_ids: np.ndarray
     for_training: bool
     excluded: ExcludedPhotos
-    report: DetectionReport
+    report: DataReport
 
     def write(self, selected: np.ndarray, integer_ids: bool) -> Dataset:
         """The usable ones among the images that the mask `selected` marks, in their first order."""
-        photos, features = self.spool.photos, detection_features(integer_ids)
+        photos, features = self.store.photos, detection_features(integer_ids)
         if photos is not None:
             del features["image"]
-        kept, draft = selected.copy(), self.spool.folder / "rows.arrow"
-        schema = features.arrow_schema
-        with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-            for start, boxes, owners in self._boxes_by_image():
-                batch_kept = kept[start : start + BATCH]  # a view, in which unusable images are unmarked
-                if photos is not None or batch_kept.any():
-                    columns = self._columns(start, batch_kept, boxes, owners)
-                    batch = pa.record_batch([columns[field.name].cast(field.type) for field in schema], schema=schema)
-                    writer.write_batch(batch if photos is not None else batch.filter(pa.array(batch_kept)))
+        kept, schema = selected.copy(), features.arrow_schema
+        rows = write_rows(self._batches(kept, schema), schema)
         if not kept.any():
-            found = "\n".join(line for line in str(self.report).splitlines() if line.startswith(self.title))
-            fix = "\nIf the photos are in another folder, set `images`." if MISSING_PHOTO in found else ""
-            raise ValueError(f"None of the {selected.sum():,} images of {self.title} can be used:\n{found}{fix}")
-        rows = publish(draft)
-        if photos is None:
-            return rows
-        # Embedded photos stay where they are: the rows are level with them, and the gaps are not selected.
-        columns_in_order = [rows.select_columns("image_id"), photos, rows.remove_columns("image_id")]
-        return concatenate_datasets(columns_in_order, axis=1).select(np.flatnonzero(kept))
+            raise self.report.nothing_usable(f"{selected.sum():,} images of {self.title}")
+        return rows if photos is None else with_photos(rows, photos, kept)
+
+    def _batches(self, kept: np.ndarray, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Unusable images are unmarked in `kept`. Their rows stay only to keep level with embedded photos."""
+        is_level = self.store.photos is not None
+        for start, boxes, owners in self._boxes_by_image():
+            batch_kept = kept[start : start + BATCH]
+            if is_level or batch_kept.any():
+                columns = self._columns(start, batch_kept, boxes, owners)
+                batch = pa.record_batch([columns[field.name].cast(field.type) for field in schema], schema=schema)
+                yield batch if is_level else batch.filter(pa.array(batch_kept))
 
     def _boxes_by_image(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each batch of images: its first row, its boxes, and the row in the batch of each box."""
-        count, owner_ids = len(self.spool.images), self.spool.owners
-        owners = pc.index_in(owner_ids, self.spool.images["id"].combine_chunks()).fill_null(count).to_numpy()
+        count, owner_ids = len(self.store.images), self.store.owners
+        owners = pc.index_in(owner_ids, self.store.images["id"].combine_chunks()).fill_null(count).to_numpy()
         pa.default_memory_pool().release_unused()
         order = np.argsort(owners, kind="stable")
         starts = [*range(0, count, BATCH), count]
         bounds = np.searchsorted(owners, np.array(starts, owners.dtype), sorter=order)
         orphans = order[bounds[-1] :]
-        self._tally(kinds.NO_IMAGE, len(orphans), (owner_ids[int(index)].as_py() for index in orphans))
+        self._tally("boxes of an unlisted image", len(orphans), (owner_ids[int(index)].as_py() for index in orphans))
         for start, first, last in zip(starts, bounds, bounds[1:], strict=False):
             indices = order[first:last]
             # Mapped anew for each batch, so that pages which are done with do not stay resident.
-            yield start, self.spool.boxes[indices], owners[indices] - start
+            yield start, self.store.boxes[indices], owners[indices] - start
 
     def _tally(self, kind: str, count: int, names: Iterator[str]) -> None:
         self.report.tally(f"{self.title}: {kind}", count, names)
@@ -106,17 +102,17 @@ class RowWriter:
         self._tally(kind, len(rows), (ids[row] for row in rows))
 
     def _columns(self, start: int, kept: np.ndarray, boxes: np.ndarray, owners: np.ndarray) -> dict[str, pa.Array]:
-        images = self.spool.images.slice(start, len(kept)).to_pydict()
+        images = self.store.images.slice(start, len(kept)).to_pydict()
         ids = images["id"]
         if self.for_training and self.excluded:
             is_excluded = kept & list(map(self.excluded.holds, images["name"], images["coco_id"]))
-            self._count(kinds.EXCLUDED, np.flatnonzero(is_excluded), ids)
+            self._count(EXCLUDED, np.flatnonzero(is_excluded), ids)
             kept &= ~is_excluded
         paths, sizes = self._find_photos(start, images, kept)
         boxes, owners = self._clean(boxes[kept[owners]], owners[kept[owners]], sizes, ids)
 
         has_no_box = kept & (np.bincount(owners[~boxes["is_crowd"]], minlength=len(kept)) == 0)
-        self._count(kinds.NO_BOX, np.flatnonzero(has_no_box), ids)
+        self._count("images without a box", np.flatnonzero(has_no_box), ids)
         if self.for_training and not self.source.keep_empty:
             kept &= ~has_no_box
 
@@ -141,7 +137,7 @@ class RowWriter:
         """Each image's path, and its width and height. Images without a usable photo are unmarked in `kept`."""
         paths, sizes = images["name"], np.column_stack([images["width"], images["height"]])
         needs_opening = (sizes.min(axis=1) <= 0) | self.source.decode_photos
-        photos = self.spool.photos
+        photos = self.store.photos
         embedded = None if photos is None else photos.with_format("arrow")[start : start + len(kept)]["image"]
         for row in np.flatnonzero(kept).tolist():
             if embedded is None:
@@ -169,22 +165,22 @@ class RowWriter:
         self, boxes: np.ndarray, owners: np.ndarray, sizes: np.ndarray, ids: list[str]
     ) -> tuple[np.ndarray, np.ndarray]:
         xywh, frames = boxes["xywh"], sizes[owners]
-        if self.spool.has_relative_boxes:
+        if self.store.has_relative_boxes:
             xywh *= np.tile(frames, 2)
         xywh[~np.isfinite(xywh).all(axis=1)] = 0
         near, far = xywh[:, :2], xywh[:, :2] + xywh[:, 2:]
         visible = np.hstack([near.clip(0), np.minimum(far, frames) - near.clip(0)])
         usable = np.ones(len(boxes), dtype=bool)
         for kind, is_bad in (
-            (kinds.NO_CLASS, self.class_ids[boxes["category"]] < 0),
-            (kinds.EMPTY_BOX, (xywh[:, 2:] <= 0).any(axis=1)),
-            (kinds.OUTSIDE, (visible[:, 2:] <= 0).any(axis=1)),
+            ("boxes without a kept class", self.class_ids[boxes["category"]] < 0),
+            ("empty boxes", (xywh[:, 2:] <= 0).any(axis=1)),
+            ("boxes outside the frame", (visible[:, 2:] <= 0).any(axis=1)),
         ):
             self._count(kind, owners[usable & is_bad], ids)
             usable &= ~is_bad
         overhangs = usable & ((near < -_ROUNDING) | (far > frames + _ROUNDING)).any(axis=1)
-        self._count(kinds.OVERHANGING, owners[overhangs], ids)
-        self._count(kinds.CROWD, owners[usable & boxes["is_crowd"]], ids)
+        self._count("boxes partly outside the frame", owners[overhangs], ids)
+        self._count("crowd boxes", owners[usable & boxes["is_crowd"]], ids)
         if self.for_training:  # scores are measured against the boxes as they are written
             xywh[overhangs] = visible[overhangs]
         boxes["area"] = np.where(np.isnan(boxes["area"]), xywh[:, 2] * xywh[:, 3], boxes["area"])
@@ -194,7 +190,7 @@ class RowWriter:
         """The ids of the kept attributes of all boxes, and the box of each."""
         counts = boxes["num_attributes"]
         places = np.repeat(boxes["first_attribute"] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-        ids, owners = self.attribute_ids[self.spool.attributes[places]], np.repeat(np.arange(len(boxes)), counts)
+        ids, owners = self.attribute_ids[self.store.attributes[places]], np.repeat(np.arange(len(boxes)), counts)
         return ids[ids >= 0], owners[ids >= 0]
 
 

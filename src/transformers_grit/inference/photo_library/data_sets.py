@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from datasets import Dataset, Image, Value
 
-from ...data import CaptionSource, load_captions, load_split
-from ...data.arrow_sources import is_saved_dataset, open_hub, open_parquet, open_saved
-from ...data.splits import UNSPLIT, canonical_split
+from ...data import load_captions, load_split
+from ...data.common.splits import UNSPLIT, canonical_split
+from ...data.common.tables import is_saved_dataset, open_hub, open_saved, open_shards
 from .finding import Item, is_address
 
 PICTURE_COLUMNS = ("image", "img", "image_url", "url", "file_name", "path")
@@ -56,11 +56,11 @@ def open_tables(source: str, split: str | None, column: str | None) -> list[Tabl
 def _open_splits(source: str, split: str | None, column: str | None) -> dict[str, Any]:
     path = Path(source).expanduser()
     if not path.exists():
-        return open_hub(CaptionSource(path=source.removeprefix("hf://datasets/")))
+        return open_hub(source.removeprefix("hf://datasets/"))
     if is_saved_dataset(path):
         return open_saved(path)
     if files := [path] if path.suffix == ".parquet" else sorted(path.rglob("*.parquet")):
-        return open_parquet(files, path)
+        return open_shards(files, path)
     options = {"image_column": column, "validation_size": 0}
     splits = load_captions(source, **options) if split is None else {split: load_split(source, split, **options)}
     return {

@@ -61,7 +61,7 @@ class Reader:
     def _source(self, item: Item) -> Any:
         if item.table is None or item.row is None:
             return item.name
-        from ...data.photo_sources import readable
+        from ...data.common.pixels import readable
 
         return readable(self.tables[item.table](item.row))
 

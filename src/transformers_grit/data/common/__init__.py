@@ -1,0 +1,1 @@
+"""What captions, boxes and scores share. Only `source`, `tables`, `cache` and `pixels` need the `eval` extra."""

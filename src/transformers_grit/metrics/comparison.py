@@ -1,0 +1,78 @@
+"""Scores files of predictions, one a system, and sets them side by side."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .reading import read_predictions
+from .report import require_replaceable, write_html_report
+from .results import CaptionRow, align_rows, refuse, row_label
+from .scoring import Scores, collapse_repeats, score_captions
+
+
+def score_files(
+    files: Sequence[Path],
+    references: Path | None,
+    metrics: Sequence[str],
+    *,
+    subset: bool = False,
+    collapse: bool = False,
+    images: Path | None = None,
+    page: Path | None = None,
+    **options: Any,
+) -> dict[str, Scores]:
+    """Each system's scores, under its file's name, or its path if two names are the same. See `grit score`."""
+    names = [path.name for path in files] if len({path.name for path in files}) == len(files) else map(str, files)
+    systems = {
+        name: read_predictions(path, references, subset=subset) for name, path in zip(names, files, strict=True)
+    }
+    first = next(iter(systems.values()))
+    for name, rows in systems.items():
+        if set(metrics) != {"clip_score"}:
+            _require_references(rows, name)
+        ordered = [rows[index] for index in align_rows(first, rows, name)]
+        systems[name] = [replace(r, prediction=collapse_repeats(r.prediction)) if collapse else r for r in ordered]
+
+    needs_photos = "clip_score" in metrics
+    photos = _find_photos(first, images, files[0].parent, required=needs_photos) if needs_photos or page else []
+    if page:
+        require_replaceable(page, photos)
+        page.parent.mkdir(parents=True, exist_ok=True)
+    options["images"] = photos if needs_photos else None
+    scores = {}
+    for name, rows in systems.items():
+        predictions, texts = [row.prediction for row in rows], [row.references for row in rows]
+        scores[name] = score_captions(predictions, texts, metrics, domains=[row.domain for row in rows], **options)
+    if page:
+        write_html_report(page, {name: (rows, scores[name]) for name, rows in systems.items()}, photos)
+    return scores
+
+
+def _require_references(rows: Sequence[CaptionRow], name: str) -> None:
+    if not any(row.references for row in rows):
+        raise ValueError(f"{name} has no references: give --references a file that has captions for its images")
+    lacking = [row_label(row) or f"row {number}" for number, row in enumerate(rows, 1) if not row.references]
+    refuse(f"{name} has no references for", lacking)
+
+
+def _find_photos(
+    rows: Sequence[CaptionRow], folder: Path | None, beside: Path, *, required: bool
+) -> list[Path | None]:
+    if folder is not None and not folder.is_dir():
+        raise FileNotFoundError(f"--images: there is no folder {folder}")
+
+    def find(name: str) -> Path | None:
+        places = [Path(name), beside / name] if folder is None else [folder / name, folder / Path(name).name]
+        return next((path for path in places if path.is_file()), None)
+
+    photos = [find(row.image) if row.image else None for row in rows]
+    if None in photos:
+        index = photos.index(None)
+        example = rows[index].image or f'row {index + 1}, which has no "image"'
+        message = f"found no photo for {photos.count(None)} of {len(rows)} images, such as {example} (see --images)"
+        if required:
+            raise FileNotFoundError(f"CLIPScore: {message}")
+        warnings.warn(message, stacklevel=1)
+    return photos

@@ -1,0 +1,152 @@
+"""Reads files of predictions, and joins them with their references."""
+
+import os
+import re
+import reprlib
+import shutil
+import tempfile
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ..data.common.annotations import identify, read_rows
+from ..data.common.cells import Row, as_captions, as_id, as_text, fold_keys, parse_printed_list, within_limit
+from ..data.common.columns import ColumnNames
+from ..data.common.photos import clean_name, path_endings
+from ..data.common.records import Record, errors_at
+from ..data.common.splits import UNSPLIT
+from ..data.common.text import TextFile
+from .results import CaptionRow, describe, refuse, repeated, row_label
+
+_REFERENCE_COLUMN = re.compile(r"references?\d*")
+_PADDED_ID = re.compile(r"(?:^|/)(\d{12})\.jpg$")
+
+
+def read_predictions(
+    path: str | os.PathLike[str], references: str | os.PathLike[str] | None = None, *, subset: bool = False
+) -> list[CaptionRow]:
+    """Reads rows of `{"prediction", "references"}`, the rows of `grit caption`, or a COCO results file.
+
+    Args:
+        references: A text file of captions that `load_captions` reads. Its references replace any in `path`.
+        subset: Whether images of `references` may lack a prediction. Unknown and repeated images are always errors.
+    """
+    with _text_file(path) as file:
+        rows = [_row(place, row, file.is_json) for place, row in read_rows(file, ColumnNames())]
+    if not rows:
+        raise ValueError(f"{path} holds no captions")
+    labels = [row_label(row) for row in rows]
+    if references is None:
+        refuse(f"{path} has more than one prediction for", repeated(labels))
+        return rows
+    if None in labels:
+        raise ValueError(f'{path}, row {labels.index(None) + 1}: no "image_id" or "image" to find in {references}')
+
+    with _text_file(references) as file:
+        known = _read_references(file)
+    found = _find_images(rows, [image for image, _ in known])
+    matched = [known[index] for index in found if index is not None]
+    splits, seen = {split for _, split in matched}, set(found)  # a file may hold every split; only these are expected
+    missing = [row_label(image) for index, (image, split) in enumerate(known) if split in splits and index not in seen]
+    problems = [
+        describe(f"{references} does not list", [label for label, i in zip(labels, found, strict=True) if i is None]),
+        describe("there is more than one prediction for", repeated(row_label(image) for image, _ in matched)),
+        describe(
+            "there is no prediction for", [] if subset else missing, " (--subset scores only those that have one)"
+        ),
+    ]
+    if any(problems):
+        raise ValueError(f"{path}: " + "; ".join(filter(None, problems)))
+    return [
+        replace(image, prediction=row.prediction, image=row.image or image.image, domain=image.domain or row.domain)
+        for row, (image, _) in zip(rows, matched, strict=True)
+    ]
+
+
+@contextmanager
+def _text_file(path: str | os.PathLike[str]) -> Iterator[TextFile]:
+    """A pipe can be read only once, so it is copied."""
+    if Path(path).is_file():
+        yield TextFile(Path(path))
+        return
+    with Path(path).open("rb") as pipe, tempfile.TemporaryDirectory() as folder:
+        with Path(folder, Path(path).name).open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+        yield TextFile(Path(copy.name))
+
+
+def _row(place: str, written: Row, is_json: bool) -> CaptionRow:
+    row = fold_keys(written)
+    with errors_at(place):
+        prediction = next((row[key] for key in ("prediction", "caption") if row.get(key) is not None), None)
+        if prediction is None:
+            raise ValueError(f'"prediction" or "caption" is missing or null; its keys are {", ".join(written)}')
+        if not isinstance(parse_printed_list(prediction), str):
+            raise ValueError(f'"prediction" must be text, and one caption, not {reprlib.repr(prediction)}')
+        references = []
+        for cell in (parse_printed_list(row[key]) for key in row if _REFERENCE_COLUMN.fullmatch(key)):
+            if isinstance(cell, list) and any(isinstance(item, list) for item in cell):
+                raise ValueError(f"every reference must be text, not {reprlib.repr(cell)}")
+            references += filter(None, as_captions(cell))
+        image_id, image = row.get("imageid"), row.get("image") or row.get("filename")
+        if not (is_json and isinstance(image_id, str)):
+            image_id = as_id(image_id)
+        return CaptionRow(
+            prediction=unicodedata.normalize("NFC", within_limit(prediction)),  # as references are
+            references=references,
+            image_id=None if image_id == "" else image_id,
+            image=(image if isinstance(image, str) else as_text(image)) or None,
+            domain=as_text(row.get("domain")) or None,
+        )
+
+
+def _read_references(file: TextFile) -> list[tuple[CaptionRow, str | None]]:
+    """Each image, with an empty prediction, and its split."""
+    annotations = identify(file, ColumnNames())
+    if columns := annotations.columns:
+        # Rows that have been scored may hold a system's `caption` too, and a bare `id` is none that results use.
+        keys = fold_keys(next(read_rows(file, ColumnNames()))[1])
+        captions = next(((key,) for key in ("references", "captions") if key in keys), columns.captions)
+        image_id = None if columns.image_id == "id" else columns.image_id
+        annotations.columns = columns = replace(columns, captions=captions, image_id=image_id)
+    by_image: dict[tuple[str | None, str], list[Record]] = defaultdict(list)
+    for record in annotations.records(UNSPLIT, lambda name, _: name):
+        if not record.key and record.image_id in (None, ""):
+            raise ValueError(f'{record.place}: no "image_id" or "image"')
+        by_image[record.split, record.key or str(record.image_id)].append(record._replace(place=""))
+
+    images = []
+    for (split, _), records in by_image.items():
+        if first := next((record for record in records if record.image_id is not None), None):
+            name = None if columns and columns.image == columns.image_id else str(first.image) or None
+            own_id = first.image_id
+            if name and own_id == unicodedata.normalize("NFC", name):  # results go by the number in COCO's file names
+                own_id = int(padded[1]) if (padded := _PADDED_ID.search(name)) else None
+            texts = [text for record in records for text in record.captions if text]
+            row = CaptionRow(prediction="", references=texts, image_id=own_id, image=name, domain=first.domain or None)
+            images.append((row, split))
+    refuse(f"{file.path} has more than one entry for", repeated(row_label(image) for image, _ in images))
+    return images
+
+
+def _find_images(rows: Sequence[CaptionRow], known: Sequence[CaptionRow]) -> list[int | None]:
+    """The position of each row's image: by its id, or else by the longest ending of its path that names one image."""
+
+    def endings(name: str | None) -> list[str]:
+        return path_endings(unicodedata.normalize("NFC", clean_name(name))) if name else []
+
+    by_id = {str(image.image_id): index for index, image in enumerate(known) if image.image_id is not None}
+    by_path: dict[str, int | None] = {}
+    for index, image in enumerate(known):
+        for ending in endings(image.image):
+            by_path[ending] = None if ending in by_path else index
+
+    def find(row: CaptionRow) -> int | None:
+        if row.image_id is not None and by_id:
+            return by_id.get(str(row.image_id))
+        return next((by_path[end] for end in endings(row.image or row_label(row)) if end in by_path), None)
+
+    return [find(row) for row in rows]
