@@ -51,6 +51,8 @@ class GritPreTrainedModel(PreTrainedModel):
 
     def post_init(self) -> None:
         super().post_init()
+        # Transformers gathers them from a model's children, and a library's detector lies deeper.
+        self.all_tied_weights_keys = self.get_expanded_tied_weights_keys(all_submodels=True)
         speed_up(self)
 
     def save_pretrained(
