@@ -1,10 +1,11 @@
 """Times full-size GRIT beside BLIP-base and GIT-base, in turns within one run. The weights are random.
 
-python benchmarks/speed.py [--device cuda --dtype bfloat16]
+python benchmarks/speed.py [--device cuda --dtype bfloat16] [--against ../another-checkout]
 """
 
 import argparse
 import ctypes
+import importlib
 import itertools
 import re
 import statistics
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,16 +93,46 @@ def preparer(size: dict[str, int] | None = None) -> Callable[[list[Image.Image]]
     }
 
 
-def build_systems(device: str, dtype: torch.dtype, compiles: bool) -> dict[str, System]:
-    torch.manual_seed(0)
-    grit = GritForCaptioning(GritConfig()).eval().to(device, dtype)
+def grit_systems(grit: Any, quantize: Callable[[Any], Any], compiles: bool) -> dict[str, System]:
     variants = {"GRIT": grit}
-    if device == "cpu" and dtype == torch.float32:
+    if grit.device.type == "cpu" and grit.dtype == torch.float32:
         variants["GRIT int8"] = quantize(grit)
     if compiles:
         for part in (grit.extractor.backbone, grit.extractor.region_network, grit.caption_generator):
             part.compile(fullgraph=True)
-    systems = {name: System(m, [m.extractor, m.grid_network], preparer()) for name, m in variants.items()}
+    return {name: System(m, [m.extractor, m.grid_network], preparer()) for name, m in variants.items()}
+
+
+def systems_of_checkout(checkout: Path, grit: GritForCaptioning, compiles: bool) -> dict[str, System]:
+    """The same weights in another checkout's code. Its `model/` imports only itself, so it loads under any name."""
+    folder = checkout / "src/transformers_grit/model"
+    if not folder.is_dir():
+        raise SystemExit(f"--against needs a checkout of this package, and there is no {folder}.")
+    package = sys.modules["other_grit"] = ModuleType("other_grit")
+    package.__path__ = [str(folder)]
+    modeling = importlib.import_module("other_grit.modeling_grit")
+    int8_file = "cpu_inference" if (folder / "cpu_inference.py").is_file() else "quantization"
+    other = modeling.GritForCaptioning(modeling.GritConfig()).eval().to(grit.device, grit.dtype)
+    other.load_state_dict(grit.state_dict())
+    return grit_systems(other, importlib.import_module(f"other_grit.{int8_file}").quantize, compiles)
+
+
+def print_comparison(ours: dict[str, System], theirs: dict[str, System], batches: list[Any], rounds: int) -> None:
+    """Each turn times both, in alternating order. A ratio is the median of the turns', with their range."""
+    print("\n| | batch | ms an image | the other checkout's | ratio | features | decoding |\n" + "|---" * 7 + "|")
+    for photos, name in itertools.product(batches, ours):
+        pair, turns = [ours[name], theirs[name]], []
+        for turn in range(1 + rounds):
+            order = 1 if turn % 2 else -1
+            turns.append([system.time(photos) for system in pair[::order]][::order])
+        seconds = np.array([[(*timing, timing.total - timing.features) for timing in turn] for turn in turns[1:]])
+        times = [f"{1000 * median:.0f}" for median in np.median(seconds[..., 0], axis=0)]
+        ratios = [f"{np.median(r):.2f} ({r.min():.2f} to {r.max():.2f})" for r in (seconds[:, 0] / seconds[:, 1]).T]
+        print(f"| {name} | {len(photos)} | {' | '.join(times + ratios)} |", flush=True)
+
+
+def rival_systems(device: str, dtype: torch.dtype) -> dict[str, System]:
+    systems = {}
     blip_config = BlipConfig(text_config={"num_attention_heads": 12}, vision_config={"image_size": 384})
     blip = BlipForConditionalGeneration(blip_config).eval().to(device, dtype)
     systems["BLIP-base"] = System(blip, [blip.vision_model], preparer({"height": 384, "width": 384}))
@@ -148,6 +180,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="turns at batch 1, of which the median counts")
     parser.add_argument("--batch-size", type=int, default=16, help="of the mixed batch; 0 skips it")
     parser.add_argument("--compile", action="store_true", help="compile GRIT's encoder and decoding step")
+    parser.add_argument("--against", type=Path, help="compare with this checkout's GRIT, and not with other models")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -156,7 +189,14 @@ def main() -> None:
     random = np.random.default_rng(0)
     sizes = itertools.islice(itertools.cycle(PHOTO_SIZES), max(args.batch_size, 1))
     photos = [Image.fromarray(random.integers(0, 256, (height, width, 3), dtype=np.uint8)) for width, height in sizes]
-    systems = build_systems(args.device, getattr(torch, args.dtype), args.compile)
+    torch.manual_seed(0)
+    grit = GritForCaptioning(GritConfig()).eval().to(args.device, getattr(torch, args.dtype))
+    systems = grit_systems(grit, quantize, args.compile)
+    if args.against:
+        batches = [photos[:1], photos] if args.batch_size > 1 else [photos[:1]]
+        print_comparison(systems, systems_of_checkout(args.against, grit, args.compile), batches, args.rounds)
+        return
+    systems |= rival_systems(args.device, grit.dtype)
 
     # The first run warms up, and its memory includes whatever a model keeps from then on.
     memory = {name: system.time_and_memory(photos[:1])[1] for name, system in systems.items()}
