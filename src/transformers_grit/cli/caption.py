@@ -1,9 +1,8 @@
 """`grit caption`"""
 
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,12 +16,6 @@ from ..inference.photo_library.reading import Row
 from .extras import needs_extra
 from .options import Device, Dtype
 from .progress import Printer, main_speaks, run_job
-
-
-class OutputFormat(StrEnum):
-    JSONL = "jsonl"
-    CSV = "csv"
-    TXT = "txt"
 
 
 def caption(
@@ -50,7 +43,7 @@ def caption(
     min_new_tokens: Annotated[int | None, typer.Option(min=0, help="The fewest words to write.")] = None,
     num_captions: Annotated[int, typer.Option(min=1, help="Captions a picture, best first, with scores.")] = 1,
     output_format: Annotated[
-        OutputFormat | None,
+        Literal["jsonl", "csv", "txt"] | None,
         typer.Option("--format", help="txt writes a file beside each photo.", show_default="by --output's suffix"),
     ] = None,
     words: Annotated[bool, typer.Option("--words", help="Add each word's probability and most attended box.")] = False,
@@ -71,8 +64,8 @@ def caption(
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
     if output_format is None and (output is not None or words):
-        output_format = OutputFormat.CSV if output and output.suffix.lower() == ".csv" else OutputFormat.JSONL
-    if output_format == OutputFormat.TXT and (output is not None or words or not (sources or data)):
+        output_format = "csv" if output and output.suffix.lower() == ".csv" else "jsonl"
+    if output_format == "txt" and (output is not None or words or not (sources or data)):
         raise ValueError(
             "--format txt writes captions beside the photos that you name. It takes no --output or --words."
         )

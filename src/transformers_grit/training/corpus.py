@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from datasets import Dataset, Image, IterableDataset, List, Value, concatenate_datasets, interleave_datasets
 
 from ..data import check_dataset, load_captions, load_split
+from ..evaluation.batches import first_rows
 from .recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -49,8 +50,8 @@ def _joined(parts: Sequence[Data]) -> Data:
 
 
 def _checked(dataset: Data, name: str, limit: int | None = None) -> Data:
-    if isinstance(dataset, Dataset) and limit and limit < len(dataset):
-        dataset = dataset.select(range(limit))
+    if isinstance(dataset, Dataset):
+        dataset = first_rows(dataset, limit)
     checked, report = check_dataset(dataset.cast_column("image", Image(decode=False)))
     if isinstance(checked, IterableDataset):
         if next(iter(checked), None) is None:
