@@ -8,6 +8,7 @@ from pycocotools.cocoeval import COCOeval
 from transformers import Dinov2Config, Dinov2Model
 from typer.testing import CliRunner
 
+from transformers_grit import GritForCaptioning
 from transformers_grit.cli import app
 from transformers_grit.training import DetectionRecipe, train
 from transformers_grit.training.initial_detector import detector_for
@@ -76,6 +77,12 @@ def test_known_classes_and_attributes_keep_their_rows(make_detector, tiny_proces
     torch.testing.assert_close(after.logits[..., [2, 3, 0]], before.logits)
     torch.testing.assert_close(after.pred_boxes, before.pred_boxes)
     torch.testing.assert_close(after.attribute_logits[..., 0], before.attribute_logits[..., 1])
+
+
+def test_a_new_detector_is_built_without_a_captioner(detection_recipe, monkeypatch):
+    monkeypatch.setattr(GritForCaptioning, "__init__", lambda *_: pytest.fail("a captioner was built"))
+    config = json.loads((train(detection_recipe("run", max_steps=1)) / "config.json").read_text())
+    assert sorted(config["id2label"].values()) == ["blue", "green", "red"]
 
 
 def test_a_recipe_is_for_one_kind_of_model(detection_recipe):

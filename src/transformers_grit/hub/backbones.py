@@ -1,4 +1,4 @@
-"""A new captioner on a pretrained backbone from timm or transformers."""
+"""A new model on a pretrained backbone from timm or transformers."""
 
 import os
 import re
@@ -33,16 +33,21 @@ def captioner_from_backbone(name: str | os.PathLike[str], **config_fields: Any) 
     Raises:
         ValueError: If a weight of the backbone, other than its classifier's, would be left out or made anew.
     """
+    return model_from_backbone(GritForCaptioning, name, **config_fields)
+
+
+def model_from_backbone(model_class: Any, name: str | os.PathLike[str], **config_fields: Any) -> Any:
+    """Like `captioner_from_backbone`, for a captioner's or a detector's class."""
     if unknown := sorted(config_fields.keys() - vars(GritConfig()).keys()):
         raise ValueError(f"GritConfig has no field {', '.join(unknown)}.")
     name = os.fspath(name)
     is_folder = Path(name).is_dir()
     if not is_folder and "/" not in name.removeprefix("timm/"):
-        return _from_timm(name.removeprefix("timm/"), config_fields)
+        return _from_timm(model_class, name.removeprefix("timm/"), config_fields)
     backbone_config = AutoConfig.from_pretrained(name)
     if backbone_config.model_type == "timm_wrapper":
-        return _from_timm(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", config_fields)
-    return _from_transformers(name, backbone_config, config_fields)
+        return _from_timm(model_class, f"{'local-dir' if is_folder else 'hf-hub'}:{name}", config_fields)
+    return _from_transformers(model_class, name, backbone_config, config_fields)
 
 
 def _require_complete(name: str, left_out: Iterable[str], new: Iterable[str], misshapen: Iterable[str]) -> None:
@@ -68,12 +73,12 @@ def _load(name: str, module: nn.Module, weights: Mapping[str, Tensor], sources: 
     module.load_state_dict(own | {key: weights[source] for key, source in found.items()})
 
 
-def _from_transformers(name: str, config: PreTrainedConfig, config_fields: dict[str, Any]) -> GritForCaptioning:
+def _from_transformers(model_class: Any, name: str, config: PreTrainedConfig, config_fields: dict[str, Any]) -> Any:
     config.dtype = torch.float32
     if library_model_class(config) is AutoBackbone:
         has_stages = hasattr(config, "depths") or hasattr(config, "hidden_sizes")
         config.out_indices = list(range(-min(NUM_LEVELS, len(config.stage_names) - 1) if has_stages else -1, 0))
-    model = GritForCaptioning(GritConfig(backbone_config=config, **config_fields))
+    model = model_class(GritConfig(backbone_config=config, **config_fields))
     backbone = model.get_submodule("extractor.backbone.model")
     pretrained, report = type(backbone).from_pretrained(
         name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
@@ -88,7 +93,7 @@ def _from_transformers(name: str, config: PreTrainedConfig, config_fields: dict[
     return model
 
 
-def _from_timm(name: str, config_fields: dict[str, Any]) -> GritForCaptioning:
+def _from_timm(model_class: Any, name: str, config_fields: dict[str, Any]) -> Any:
     try:
         import timm
     except ImportError as error:
@@ -102,15 +107,15 @@ def _from_timm(name: str, config_fields: dict[str, Any]) -> GritForCaptioning:
     except RuntimeError as error:  # an unknown tag, no weights, or weights that don't fit; timm names them
         raise ValueError(f"timm can't load the backbone {name}: {error}") from error
     if isinstance(pretrained, timm.models.SwinTransformer):
-        return _from_timm_swin(name, pretrained, config_fields)
+        return _from_timm_swin(model_class, name, pretrained, config_fields)
 
     last_of_stride = {level["reduction"]: index for index, level in enumerate(pretrained.feature_info)}
     backbone_config = TimmBackboneConfig(
-        # A saved captioner must be able to build its backbone without this folder or repository.
+        # A saved model must be able to build its backbone without this folder or repository.
         backbone=name if is_registered else pretrained.pretrained_cfg["architecture"],
         out_indices=list(last_of_stride.values())[-NUM_LEVELS:],
     )
-    model = GritForCaptioning(GritConfig(backbone_config=backbone_config, **config_fields))
+    model = model_class(GritConfig(backbone_config=backbone_config, **config_fields))
     (network,) = model.get_submodule("extractor.backbone.model").children()
 
     # timm's feature wrappers prefix or flatten the names, and cut off the head: all that follows the last level.
@@ -126,7 +131,7 @@ def _from_timm(name: str, config_fields: dict[str, Any]) -> GritForCaptioning:
     return model
 
 
-def _from_timm_swin(name: str, swin: Any, config_fields: dict[str, Any]) -> GritForCaptioning:
+def _from_timm_swin(model_class: Any, name: str, swin: Any, config_fields: dict[str, Any]) -> Any:
     shape = {
         "swin_patch_size": swin.patch_embed.patch_size[0],
         "swin_embed_dim": swin.embed_dim,
@@ -134,7 +139,7 @@ def _from_timm_swin(name: str, swin: Any, config_fields: dict[str, Any]) -> Grit
         "swin_num_heads": [stage.blocks[0].attn.num_heads for stage in swin.layers],
         "swin_window_size": swin.layers[0].blocks[0].window_size[0],
     }
-    model = GritForCaptioning(GritConfig(**shape | config_fields))
+    model = model_class(GritConfig(**shape | config_fields))
     backbone = model.extractor.backbone
     extra_merge = f"stages.{len(swin.layers) - 1}.merge."
     # timm counts a merge as the start of the next stage.

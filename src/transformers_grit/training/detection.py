@@ -21,7 +21,7 @@ from ..hub.loading import load_detector
 from ..model.detection_loss import loss_counts, loss_sums
 from .batches import TrainingBatches
 from .feature_cache import FeatureCache, cache_rows, weights_digest
-from .initial_detector import detector_for, load_detection_start
+from .initial_detector import detector_for, new_detector, pretrained_detector
 from .initial_model import with_image_options
 from .loop import Task
 from .objective import Objective
@@ -67,14 +67,8 @@ class DetectionTraining:
         cls, recipe: DetectionRecipe, accelerator: Accelerator, model: Any, processor: Any
     ) -> "DetectionTraining":
         if model is None:
-            model, processor = load_detection_start(recipe.model)
+            model, processor = pretrained_detector(recipe.model)
         processor = with_image_options(processor, recipe.model)
-        caches = any(stage.cache_features for stage in recipe.resolved_stages())
-        if caches and (model.config.backbone_config is None or "height" not in processor.size):
-            raise ValueError(
-                "A detector's features can be cached only for a timm or transformers backbone other than Swin, and "
-                "a model.image_size of fixed height and width."
-            )
         data = load_detection(
             recipe.data,
             label_map=recipe.label_map,
@@ -88,8 +82,19 @@ class DetectionTraining:
         for name, rows in data.validation.items():
             if not any(first_rows(rows, recipe.max_validation_images)["labels"]):
                 raise ValueError(f"The validation part of {name} has no box to score. Set its validation_size to 0.")
-        attributes = (data.attributes or list(model.config.attributes or ())) if recipe.attributes else []
-        return cls(recipe, accelerator, data, data.train, detector_for(model, data.labels, attributes), processor)
+        known = recipe.model.config.get("attributes") if model is None else model.config.attributes
+        attributes = (data.attributes or list(known or ())) if recipe.attributes else []
+        if model is None:
+            model = new_detector(recipe.model, data.labels, attributes)
+        else:
+            model = detector_for(model, data.labels, attributes)
+        caches = any(stage.cache_features for stage in recipe.resolved_stages())
+        if caches and (model.config.backbone_config is None or "height" not in processor.size):
+            raise ValueError(
+                "A detector's features can be cached only for a timm or transformers backbone other than Swin, and "
+                "a model.image_size of fixed height and width."
+            )
+        return cls(recipe, accelerator, data, data.train, model, processor)
 
     def data_digest(self) -> str:
         """Changes when the classes, the training images or their order do."""

@@ -11,22 +11,31 @@ from ..data.detection.labels import fold_name
 from ..hub.loading import find_model
 from ..model.image_processing_grit import DETECTION_SIZE, GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
-from .initial_model import check_config_keys, load_pretrained, new_captioner
+from .initial_model import check_config_keys, load_pretrained, new_model
 from .recipe import ModelOptions
 
 logger = logging.getLogger(__name__)
 
 
-def load_detection_start(options: ModelOptions) -> tuple[Any, GritImageProcessor]:
-    """A model whose extractor, and perhaps heads, the detector will take; and the image processor."""
+def pretrained_detector(options: ModelOptions) -> tuple[GritForObjectDetection | None, GritImageProcessor]:
+    """The detector that the recipe names, if any, and the image processor. A new one waits for the data's classes."""
     check_config_keys(options.config)
     if options.detector is not None:
         raise ValueError("model.detector is for a captioner. A detector starts from model.pretrained.")
     if options.pretrained is None:
-        return new_captioner(options), GritImageProcessor(size=DETECTION_SIZE)
+        return None, GritImageProcessor(size=DETECTION_SIZE)
     stored = find_model(options.pretrained)
     model = load_pretrained(GritForObjectDetection, stored, options)
     return model, GritImageProcessor.from_pretrained(stored.source)
+
+
+def _name_fields(labels: list[str], attributes: list[str]) -> dict[str, Any]:
+    label2id = {name: index for index, name in enumerate(labels)}
+    return {"id2label": dict(enumerate(labels)), "label2id": label2id, "attributes": attributes or None}
+
+
+def new_detector(options: ModelOptions, labels: list[str], attributes: list[str]) -> GritForObjectDetection:
+    return new_model(GritForObjectDetection, options, **_name_fields(labels, attributes))
 
 
 def _shared_rows(old: Sequence[str], new: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -39,8 +48,7 @@ def _shared_rows(old: Sequence[str], new: Sequence[str]) -> tuple[list[int], lis
 def detector_for(start: Any, labels: list[str], attributes: list[str]) -> GritForObjectDetection:
     """A detector of these names with the weights of `start`. A class or attribute that it knew keeps its rows."""
     config = copy.deepcopy(start.config)
-    config.id2label, config.label2id = dict(enumerate(labels)), {name: index for index, name in enumerate(labels)}
-    config.attributes = attributes or None
+    config.update(_name_fields(labels, attributes))
     model = GritForObjectDetection(config)
     model.extractor.load_state_dict(start.extractor.state_dict())
     if not isinstance(start, GritForObjectDetection):

@@ -5,7 +5,7 @@ import difflib
 import logging
 from typing import Any
 
-from ..hub.backbones import captioner_from_backbone
+from ..hub.backbones import model_from_backbone
 from ..hub.loading import StoredModel, find_model, load_detector
 from ..hub.weights import load_whole_model
 from ..model.configuration_grit import GritConfig
@@ -49,12 +49,12 @@ def load_pretrained(
         ) from None
 
 
-def new_captioner(options: ModelOptions) -> GritForCaptioning:
-    fields = options.config | {"vocab_size": len(GritTokenizer())}  # until the captions have been read
+def new_model(model_class: Any, options: ModelOptions, **fields: Any) -> Any:
+    fields = options.config | fields | {"vocab_size": len(GritTokenizer())}  # until the captions have been read
     if options.backbone is not None:
-        return captioner_from_backbone(options.backbone, **fields)
+        return model_from_backbone(model_class, options.backbone, **fields)
     logger.warning("The recipe names neither model.pretrained nor model.backbone: all weights are random.")
-    return GritForCaptioning(GritConfig(**fields))
+    return model_class(GritConfig(**fields))
 
 
 def with_image_options(image_processor: GritImageProcessor, options: ModelOptions) -> GritImageProcessor:
@@ -91,7 +91,7 @@ def initial_captioner(options: ModelOptions) -> tuple[GritForCaptioning, GritPro
     """The starting model and its processor, whose vocabulary is empty unless the model can already caption."""
     check_config_keys(options.config)
     if options.pretrained is None:
-        return new_captioner(options), GritProcessor(GritImageProcessor(), GritTokenizer())
+        return new_model(GritForCaptioning, options), GritProcessor(GritImageProcessor(), GritTokenizer())
     stored = find_model(options.pretrained)
     if stored.config.is_detector:
         if options.detector is not None:
