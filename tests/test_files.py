@@ -63,7 +63,7 @@ def test_a_link_stays_a_link(tmp_path):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        *(("utf-8", text) for text in ["", "é", "犬", "👍👍👍", "é犬;|é", "½ × ¾ ≈ ⅜", "a’s"]),
+        *(("utf-8", text) for text in ["", "é", "犬", "👍👍👍", "é犬;|é", "½ × ¾ ≈ ⅜", "a’s", "café\0"]),
         *((encoding, "Un café 犬 👍") for encoding in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
         ("utf-16-le", "a dog on the grass"),
         *(("cp1252", text) for text in ["a café", "un niño pequeño", "a dog’s ball", "Fußgänger", "5 €, 20 °C"]),

@@ -70,7 +70,7 @@ def find_encoding(path: str | os.PathLike[str]) -> str:
 
 def _rank(match: charset_normalizer.CharsetMatch) -> tuple[bool, float, bool]:
     """Text that is valid UTF-8 is so by no accident, however odd it reads. The commonest code page wins a tie."""
-    is_utf8 = "utf_8" in match.could_be_from_charset and 0 not in match.raw
+    is_utf8 = "utf_8" in match.could_be_from_charset and 0 not in match.raw[:2]  # or it is unmarked UTF-16
     return not is_utf8, match.chaos, "cp1252" not in match.could_be_from_charset
 
 

@@ -62,6 +62,13 @@ def test_validation_size_makes_a_lone_split_training_data(write):
     }
 
 
+def test_a_validation_size_that_cannot_be_used_is_pointed_out(write, tmp_path, caplog):
+    write("train.csv", table(range(9)))
+    write("val.csv", table(range(9, 12)))
+    assert load_captions(tmp_path, validation_size=2).num_rows == {"train": 9, "validation": 3}
+    assert "`validation_size` is not used" in caplog.text
+
+
 def test_split_column(write):
     rows = ["a.jpg,a,Train", "b.jpg,b,VAL", "c.jpg,c,", "d.jpg,d,spare"]
     file = write("train_and_more.csv", "\n".join(["image,caption,split", *rows]), ["a.jpg"])

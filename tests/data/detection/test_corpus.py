@@ -112,6 +112,12 @@ def test_holding_out_only_on_request(coco):
     assert load_detection(source, split="val").validation["a"]["image_id"] == held
 
 
+@pytest.mark.parametrize(("size", "expected"), [(3, 3), (0.5, 4), (0.99, 8), (20, 8)])
+def test_validation_size_cuts_down_a_validation_split(box_data, size, expected):
+    data = load_detection({"path": box_data, "name": "b", "validation_size": size})
+    assert (len(data.train), len(data.validation["b"])) == (24, expected)
+
+
 def test_a_validation_file_is_trained_on_only_on_request(coco, tmp_path):
     path = coco("val.json", {1: CAT})
     assert load_detection(path).train is None

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,7 @@ from ..common.splits import SPLITS, UNSPLIT
 logger = logging.getLogger(__name__)
 
 _BATCH = 2000
+_NOT_UNICODE = re.compile(r"[\ud800-\udfff]")
 _REPORT_PREFIX = "Left out while reading: "
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
@@ -110,6 +112,8 @@ class _Join:
     def _usable(self, records: Iterable[Record]) -> Iterator[Record]:
         outside: set[str] = set()
         for record in records:
+            if isinstance(record.image, str) and _NOT_UNICODE.search(record.image):
+                raise ValueError(f"{record.place}: the name {record.image!r} is not valid Unicode; rename the photo.")
             if not record.key:
                 self.reports[record.split].add(NO_PHOTO, record.place)
             elif record.split is not None:

@@ -92,6 +92,8 @@ def _for_training(splits: Tables, size: float | None) -> Tables:
         (name,) = splits
         if name not in SPLITS or size:
             splits = {"train": splits[name]}
+    if size and "validation" in splits:
+        logger.warning("`validation_size` is not used, since the data has a validation split of its own.")
     if "train" not in splits or "validation" in splits or size == 0:
         return splits
     train = splits["train"]

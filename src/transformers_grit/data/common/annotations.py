@@ -3,13 +3,13 @@
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from .cells import Row, as_captions, as_id, as_text, fold, fold_keys
 from .columns import SAMPLE_ROWS, ColumnNames, Columns, NotCaptionsError, detect_columns, named_captions
-from .delimited import delimited_rows
+from .delimited import delimited_rows, warn_once
 from .json_stream import json_members, json_values
 from .photos import clean_name, is_photo_name
 from .records import FindPhoto, Record, errors_at, row_to_record
@@ -47,7 +47,7 @@ def identify(file: TextFile, names: ColumnNames) -> Annotations:
     if any((found := _FLICKR_LINE.fullmatch(line)) and is_photo_name(found[1]) for line in lines):
         return Annotations(file, names, "flickr")
     sample = [row for _, row in islice(read_rows(file, names), SAMPLE_ROWS)]
-    columns = detect_columns(sample, names, str(file.path))
+    columns = replace(detect_columns(sample, names, str(file.path)), embedded=False)  # text only names photos
     is_karpathy = columns.captions == ("sentences",) and columns.split is not None
     layout = "artemis" if columns.is_artemis else "karpathy" if is_karpathy else "table"
     return Annotations(file, names, layout, columns)
@@ -142,6 +142,9 @@ def _flickr_records(file: TextFile, split: str, find: FindPhoto) -> Iterator[Rec
             # The original has bare quotes in its captions; a spreadsheet that saved it again has escaped them.
             if (cell := _QUOTED_CELL.fullmatch(caption)) and ('""' in cell[1] or found[2] in ",;" or line[0] == '"'):
                 caption = cell[1].replace('""', '"')
+            elif found[2] == "\t" and "\t" in caption:
+                caption = caption.partition("\t")[0]
+                warn_once(f"{file.path}: text in a third column is left out.")
             path = find(name, split)
             with errors_at(place):
                 yield Record(split, path, place, as_captions(caption), as_text(name), path)

@@ -53,7 +53,8 @@ def delimited_rows(file: TextFile, named: ColumnNames) -> Iterator[tuple[str, Ro
                     f"{file.path}, line {line}: {len(cells)} cells under {len(names)} columns. "
                     f"Put double quotes around a caption that contains {delimiter!r}."
                 )
-            if delimiter == "\t" or f'{cells[last][-1:]}"{delimiter}{cells[last + 1]}' in written:
+            was_quoted = delimiter in cells[last] or f'{cells[last][-1:]}"{delimiter}{cells[last + 1]}' in written
+            if was_quoted or delimiter == "\t":
                 end = len(names)  # the caption was closed, and a note follows
             else:
                 cells[last] = _rejoined(cells[last:end], delimiter, written, len(cells) - end)
@@ -63,10 +64,10 @@ def delimited_rows(file: TextFile, named: ColumnNames) -> Iterator[tuple[str, Ro
             doubts.setdefault("text under no column name is left out", line)
         yield f"{file.path}, line {line}", dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))
     for doubt, line in doubts.items():
-        _warn_once(f"{file.path}, from line {line}: {doubt}.")
+        warn_once(f"{file.path}, from line {line}: {doubt}.")
 
 
-_warn_once = lru_cache(maxsize=16)(logger.warning)  # a file is read more than once
+warn_once = lru_cache(maxsize=16)(logger.warning)  # a file is read more than once
 
 
 def _rejoined(cells: list[str], delimiter: str, written: str, cells_after: int) -> str:
@@ -143,7 +144,7 @@ def _find_shape(file: TextFile, named: ColumnNames) -> _Shape:
             if is_header(cells, named) and not any(map(is_photo_name, cells)):
                 return _Shape(delimiter, cells, number)
         # No known header so far: the first row that names a photo shows the shape.
-        for delimiter in [*_AFTER_PHOTO.findall(raw[number - 1]), *_DELIMITERS]:
+        for delimiter in dict.fromkeys([*_AFTER_PHOTO.findall(raw[number - 1]), *_DELIMITERS]):
             cells = split(number, delimiter)
             if len(cells) > 1 and any(map(is_photo_name, cells)):
                 above = split(lines[index - 1][0], delimiter) if index else []

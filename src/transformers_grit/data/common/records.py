@@ -74,6 +74,8 @@ def _photo_name(row: Row, columns: Columns) -> str:
     value = row.get(columns.image)
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
+    if isinstance(value, dict) and "path" in value:  # as `datasets` exports a column of photos
+        value = value["path"]
     name = clean_name(value)
     if name and columns.folder and (folder := as_text(row.get(columns.folder))):
         return clean_name(f"{folder}/{name}")

@@ -38,12 +38,15 @@ def lot(image_id: int | str) -> float:
     return int.from_bytes(digest, "big") / 2**48
 
 
+def images_in_size(images: int, size: float) -> int:
+    """How many of the images a `validation_size` stands for."""
+    return max(round(images * size), 1) if 0 < size < 1 else int(size)
+
+
 def held_out_count(images: int, size: float | None) -> int:
-    """How many images `validation_size` stands for."""
     if size is None:
         return min(max(round(images * _DEFAULT_SHARE), 1), _DEFAULT_LIMIT, images - 1)
-    count = max(round(images * size), 1) if 0 < size < 1 else int(size)
-    if count >= images:
+    if (count := images_in_size(images, size)) >= images:
         raise ValueError(f"validation_size={size} leaves none of the {images} images to train on; lower it.")
     return count
 

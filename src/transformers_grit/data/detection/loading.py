@@ -14,7 +14,7 @@ from datasets import Dataset, concatenate_datasets
 
 from ..common.cache import scratch_folder
 from ..common.report import NO_SPLIT, DataReport
-from ..common.splits import SPLITS, UNSPLIT, canonical_split, held_out_count, lowest_lots
+from ..common.splits import SPLITS, UNSPLIT, canonical_split, held_out_count, images_in_size, lowest_lots
 from .box_store import BoxStore, CategoryId
 from .discovery import Part, find_parts
 from .exclusion import ExcludedPhotos
@@ -109,6 +109,12 @@ class _Selection(NamedTuple):
     store: BoxStore
     mask: np.ndarray
 
+    def divide(self, size: float) -> tuple["_Selection", "_Selection"]:
+        """The rest, and the share or number of images that `size` asks for."""
+        ids = (image_id for chunk in self.store.images["id"].chunks for image_id in chunk.to_pylist())
+        held = lowest_lots(ids, held_out_count(int(self.mask.sum()), size), self.mask)
+        return self._replace(mask=self.mask & ~held), self._replace(mask=held)
+
 
 @dataclass
 class _Corpus:
@@ -199,11 +205,12 @@ class _Corpus:
                 return {str(self.wanted): only}
             if source.validation_size or (not self.wanted and (name not in SPLITS or source.validation_size == 0)):
                 splits = {"train": only}
-        if source.validation_size and "train" in splits and "validation" not in {*splits, *files}:
-            train = splits["train"]
-            ids = (image_id for chunk in train.store.images["id"].chunks for image_id in chunk.to_pylist())
-            held = lowest_lots(ids, held_out_count(int(train.mask.sum()), source.validation_size), train.mask)
-            splits |= {"train": train._replace(mask=train.mask & ~held), "validation": train._replace(mask=held)}
+        if source.validation_size and "validation" in splits:
+            own = splits["validation"]
+            if images_in_size(int(own.mask.sum()), source.validation_size) < own.mask.sum():
+                splits["validation"] = own.divide(source.validation_size)[1]
+        elif source.validation_size and "train" in splits and "validation" not in files:
+            splits["train"], splits["validation"] = splits["train"].divide(source.validation_size)
         wanted = [self.wanted] if self.wanted else ["train"] if source.validation_size == 0 else list(SPLITS[:2])
         if not (chosen := {split: splits[split] for split in wanted if split in splits}):
             has = ", ".join(sorted({*splits, *(files if len(files) > 1 else ())}))

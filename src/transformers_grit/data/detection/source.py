@@ -14,7 +14,7 @@ class DetectionSource(Source):
     Attributes:
         name: What reports and scores call the source; by default the name of its file or folder.
         repeat: How many times an epoch holds each training image.
-        validation_size: 0 also leaves out a validation split that exists.
+        validation_size: It also cuts down a validation split that exists, and 0 leaves that out.
         rename: New names for classes, applied before they are merged or mapped.
         max_classes: Keep only this many of the commonest classes. Visual Genome without a label map keeps 1,594.
         max_attributes: The same for attributes. Visual Genome without a given list keeps 400.
