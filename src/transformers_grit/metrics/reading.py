@@ -86,7 +86,7 @@ def _row(place: str, written: Row, is_json: bool) -> CaptionRow:
             raise ValueError(f'"prediction" or "caption" is missing or null; its keys are {", ".join(written)}')
         if not isinstance(parse_printed_list(prediction), str):
             raise ValueError(f'"prediction" must be text, and one caption, not {reprlib.repr(prediction)}')
-        references = []
+        references: list[str] = []
         for cell in (parse_printed_list(row[key]) for key in row if _REFERENCE_COLUMN.fullmatch(key)):
             if isinstance(cell, list) and any(isinstance(item, list) for item in cell):
                 raise ValueError(f"every reference must be text, not {reprlib.repr(cell)}")

@@ -16,6 +16,7 @@ from .stream_filters import all_rows
 
 def raw_rows(table: Dataset | IterableDataset) -> Iterator[Row]:
     """Rows with photos undecoded, and with names for `ClassLabel` numbers, as an emotion or a split may be stored."""
+    rows: Iterator[Row]
     if isinstance(table, Dataset):
         rows = (row for batch in table.with_format("arrow").iter(batch_size=SAMPLE_ROWS) for row in batch.to_pylist())
     else:

@@ -17,6 +17,7 @@ TEXT_FIELDS = ("raw", "caption", "text")  # of a record that holds one caption
 _INT64 = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0+)?")  # pandas writes 1.0 in a column that has a gap
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|nan|None|null|-?\d++(?:\.\d++)?"""
 _PRINTED_LIST = re.compile(rf"\[(?:{_ITEM}|[\s,])*+]|\((?:{_ITEM}),(?:{_ITEM}|[\s,])*+\)", re.DOTALL)
+_TURN_KEYS = ({"from", "value"}, {"role", "content"})
 _ANSWERERS = ("gpt", "assistant", "model")
 
 
@@ -64,7 +65,7 @@ def as_captions(value: Any, depth: int = 0) -> list[str]:
         raise ValueError(TOO_DEEP)
     value = parse_printed_list(value)
     if is_conversation(value):  # later answers are to further questions
-        answer = next((turn for turn in value if turn.get("from", turn.get("role")) in _ANSWERERS), {})
+        answer: Row = next((turn for turn in value if turn.get("from", turn.get("role")) in _ANSWERERS), {})
         return [within_limit(" ".join(as_captions(answer.get("value", answer.get("content")), depth + 1)))]
     if isinstance(value, list):
         return [text for item in value for text in as_captions(item, depth + 1)]
@@ -79,10 +80,9 @@ def as_captions(value: Any, depth: int = 0) -> list[str]:
 
 def is_conversation(value: Any) -> bool:
     """Whether this is a list of turns, as LLaVA or a chat template has them."""
-    turns = value if isinstance(value, list) and value else [None]
-    return all(
-        isinstance(t, dict) and ({"from", "value"} <= t.keys() or {"role", "content"} <= t.keys()) for t in turns
-    )
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(turn, dict) and any(keys <= turn.keys() for keys in _TURN_KEYS) for turn in value)
 
 
 def parse_printed_list(value: Any) -> Any:
