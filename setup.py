@@ -8,6 +8,7 @@ CAPTIONING = [
     "gdown>=7.0",
     "huggingface-hub>=2.0",
     "jinja2>=3.1",
+    "lxml>=5.3",
     "numpy>=2.0",
     "pillow>=11.3",
     "requests>=2.32",

@@ -83,3 +83,10 @@ def test_a_file_from_before_settings_were_kept_goes_on(tmp_path):
 def test_two_runs_cannot_write_one_file(tmp_path):
     with RowFile(tmp_path / "rows", FORMATS[0], {}, overwrite=False), pytest.raises(OSError, match="Another run"):
         finish(tmp_path / "rows", FORMATS[0])
+
+
+def test_a_setting_that_an_older_file_lacks_was_off(tmp_path):
+    whole = finish(tmp_path / "rows", FORMATS[0], {"--prefix": None})
+    assert finish(tmp_path / "rows", FORMATS[0], {"--prefix": None, "--sentence": False, "--mention": []}) == whole
+    with pytest.raises(FileExistsError, match="another --sentence"):
+        finish(tmp_path / "rows", FORMATS[0], {"--prefix": None, "--sentence": True})

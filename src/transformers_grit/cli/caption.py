@@ -11,7 +11,7 @@ from ..hub.bundled import DEFAULT_MODEL, SAMPLE_PHOTO, bundled_model
 from ..hub.loading import load_captioner
 from ..inference.photo_library.captioning import CaptionOptions, caption_job
 from ..inference.photo_library.job import Library
-from ..inference.photo_library.outputs import Destination
+from ..inference.photo_library.outputs import SIDECARS, Destination
 from ..inference.photo_library.reading import Row
 from .extras import needs_extra
 from .options import Device, Dtype
@@ -30,7 +30,7 @@ def caption(
         Path | None, typer.Option(help="Write rows of {image, caption, score} here, or go on with those that it has.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Start anew: replace --output, or the .txt files.")
+        bool, typer.Option("--overwrite", help="Start anew: replace --output, or the sidecars' captions.")
     ] = False,
     batch_size: Annotated[int, typer.Option(min=1, help="Pictures captioned at once.")] = 8,
     device: Device = None,
@@ -43,8 +43,13 @@ def caption(
     min_new_tokens: Annotated[int | None, typer.Option(min=0, help="The fewest words to write.")] = None,
     num_captions: Annotated[int, typer.Option(min=1, help="Captions a picture, best first, with scores.")] = 1,
     output_format: Annotated[
-        Literal["jsonl", "csv", "txt"] | None,
-        typer.Option("--format", help="txt writes a file beside each photo.", show_default="by --output's suffix"),
+        Literal["jsonl", "csv", "txt", "xmp", "xmp-lightroom"] | None,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help="jsonl or csv; or a file beside each photo: txt, xmp (a.jpg.xmp) or xmp-lightroom (a.xmp).",
+            show_default="by --output's suffix",
+        ),
     ] = None,
     words: Annotated[bool, typer.Option("--words", help="Add each word's probability and most attended box.")] = False,
     draw: Annotated[Path | None, typer.Option(help="Draw each picture's words and boxes into this folder.")] = None,
@@ -65,9 +70,9 @@ def caption(
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
     if output_format is None and (output is not None or words):
         output_format = "csv" if output and output.suffix.lower() == ".csv" else "jsonl"
-    if output_format == "txt" and (output is not None or words or not (sources or data)):
+    if output_format in SIDECARS and (output is not None or words or not (sources or data)):
         raise ValueError(
-            "--format txt writes captions beside the photos that you name. It takes no --output or --words."
+            f"--format {output_format} writes beside the photos that you name. It takes no --output or --words."
         )
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     with needs_extra("eval"):

@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import shutil
+import stat
 import sys
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -17,10 +19,12 @@ from .finding import is_address
 from .formats import Format
 from .reading import Row
 from .worklist import Worklist
+from .xmp import DESCRIPTION, Xmp
 
 logger = logging.getLogger(__name__)
 
 SETTINGS_VERSION = 1
+MAX_XMP_MEGABYTES = 50
 DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # they may lead to a file that the shell opened
 
 
@@ -106,9 +110,9 @@ class RowFile(Output):
             return
         if has_relative_names and start != Path.cwd().resolve() and start.is_dir():
             raise self._refusal(f"names its pictures from the folder {start}, where it can be continued")
-        # A setting that only one of them knows is from another version, and had its default there.
-        changed = [key for key, value in self.settings.items() if earlier.get(key, value) != value]
-        if refused := [key for key in changed if earlier[key] not in self.superseded]:
+        # A setting that the file lacks came with a later version, so it was off.
+        changed = [key for key, value in self.settings.items() if (earlier[key] != value if key in earlier else value)]
+        if refused := [key for key in changed if earlier.get(key) not in self.superseded]:
             raise self._refusal(f"was written with another {' and '.join(refused)}")
         if changed:
             logger.warning(
@@ -135,20 +139,58 @@ class RowFile(Output):
         file.flush()
 
 
-class TextFiles(Output):
-    """A `.txt` file beside each photo, with a caption on each line."""
+class Sidecars(Output):
+    """A file beside each photo. A row that needs review gets none, and goes to `review` instead."""
 
-    def __init__(self, overwrite: bool) -> None:
+    format: str
+
+    def __init__(self, overwrite: bool, review: Output) -> None:
         super().__init__()
-        self.overwrite = overwrite
+        self.overwrite, self.review = overwrite, review
 
     def resume(self, worklist: Worklist) -> None:
         self.worklist = worklist
         for item in worklist:
             if item.table is not None or is_address(item.name):
-                raise ValueError(f"--format txt writes beside files, and {item.name[:200]} is none. Use jsonl or csv.")
+                raise ValueError(
+                    f"--format {self.format} writes beside files, and {item.name[:200]} is none. Use jsonl or csv."
+                )
             if not self.overwrite and item.fault is None and Path(item.name).is_file() and self._exists(item.name):
                 worklist.mark_done(item.name)
+
+    def write(self, row: Row) -> None:
+        if not self.overwrite and self._exists(row["image"]):  # someone wrote it since the run began
+            return
+        if row.get("needs_review"):
+            self.review.write(row)
+            return
+        path = self._path(row["image"])
+        try:
+            content = self._content(path, row)
+            with new_file(path) as scratch:
+                scratch.write_bytes(content)
+                with suppress(OSError):  # there may be no file yet, or no modes on its file system
+                    shutil.copymode(path, scratch)
+        except OSError as error:
+            raise RowRefusedError(f"{path} can't be written: {error.strerror}") from error
+        except ValueError as error:
+            raise RowRefusedError(f"{path} is left as it is: {error}") from error
+
+    def _path(self, name: str) -> Path:
+        raise NotImplementedError
+
+    def _exists(self, name: str) -> bool:
+        """Whether the photo has a caption already."""
+        raise NotImplementedError
+
+    def _content(self, path: Path, row: Row) -> bytes:
+        raise NotImplementedError
+
+
+class TextFiles(Sidecars):
+    """A caption on each line."""
+
+    format = "txt"
 
     def _path(self, name: str) -> Path:
         """`a.txt`, or `a.jpg.txt` where that would not tell `a.jpg` from `a.png`."""
@@ -159,15 +201,52 @@ class TextFiles(Output):
         path = self._path(name)
         return any(map(os.path.lexists, (path, path.with_suffix(".TXT"), Path(f"{name}.txt"))))
 
-    def write(self, row: Row) -> None:
-        if not self.overwrite and self._exists(row["image"]):  # someone wrote it since the run began
-            return
-        path, lines = self._path(row["image"]), [caption["caption"] + "\n" for caption in row.get("captions", [row])]
+    def _content(self, path: Path, row: Row) -> bytes:
+        return "".join(caption["caption"] + "\n" for caption in row.get("captions", [row])).encode()
+
+
+class XmpFiles(Sidecars):
+    """The best caption as the description and the alt text, and the things that it names as keywords."""
+
+    format = "xmp"
+
+    def _stem(self, name: str) -> str:
+        return name
+
+    def _path(self, name: str) -> Path:
+        paths = [Path(self._stem(name) + suffix) for suffix in (".xmp", ".XMP")]
+        return next(filter(os.path.lexists, paths), paths[0])
+
+    def _read(self, path: Path) -> Xmp:
+        if not os.path.lexists(path):
+            return Xmp()
+        if not path.is_file() or path.stat().st_size > MAX_XMP_MEGABYTES * 1e6:
+            raise ValueError(f"it is not a file of at most {MAX_XMP_MEGABYTES} MB")
+        return Xmp(path.read_bytes())
+
+    def _exists(self, name: str) -> bool:
         try:
-            with new_file(path) as scratch:
-                scratch.write_bytes("".join(lines).encode())
-        except OSError as error:
-            raise RowRefusedError(f"{path} can't be written: {error.strerror}") from error
+            return self._read(self._path(name)).has_text(DESCRIPTION)
+        except (OSError, ValueError):  # `write` names it
+            return False
+
+    def _content(self, path: Path, row: Row) -> bytes:
+        xmp = self._read(path)
+        if path.exists() and not path.stat().st_mode & stat.S_IWUSR:
+            raise ValueError("it is read-only")
+        xmp.add_caption(row["caption"], row.get("things", ()), self.overwrite)
+        return xmp.to_bytes()
+
+
+class LightroomFiles(XmpFiles):
+    format = "xmp-lightroom"
+
+    def _stem(self, name: str) -> str:
+        """`a`, or `a.jpg` where that would not tell `a.jpg` from `a.png`."""
+        return name if self.worklist.shares_stem(name) else str(Path(name).with_suffix(""))
+
+
+SIDECARS = {kind.format: kind for kind in (TextFiles, XmpFiles, LightroomFiles)}
 
 
 @dataclass
@@ -175,7 +254,7 @@ class Destination:
     """Where a run is told to write, before its model is known.
 
     Attributes:
-        format: `jsonl`, `csv` or `txt`. Without one, the rows go to `printer`.
+        format: `jsonl`, `csv` or one of `SIDECARS`. Without one, the rows go to `printer`.
     """
 
     path: Path | None
@@ -191,8 +270,8 @@ class Destination:
         path = self.path
         if self.format is None:
             return self.printer
-        if self.format == "txt":
-            return TextFiles(self.overwrite)
+        if self.format in SIDECARS:
+            return SIDECARS[self.format](self.overwrite, review=self.printer)
         if path is None or (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS):
             return Stream(records, path)
         path.parent.mkdir(parents=True, exist_ok=True)
