@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 from hub_server import serving_hub
+from PIL import Image
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
@@ -19,6 +21,7 @@ from transformers import (
     pipeline,
 )
 
+import transformers_grit.model
 from transformers_grit import GritConfig, GritForCaptioning, GritImageProcessor, GritProcessor, GritTokenizer
 from transformers_grit.hub.pushing import push_folder
 from transformers_grit.model.tokenization_grit import masked_token_ids
@@ -47,6 +50,8 @@ def caption(source, task="image-to-text"):
 
 seen = {name: caption(f"{out}/{name}") for name in ("by_model", "by_pipeline", "bert")}
 seen |= {"classes": [type(item).__name__ for item in loaded], "folder": caption(folder, task=None)}
+[drawn] = pipeline("image-to-text", model=folder, trust_remote_code=True)(picture, min_new_tokens=2, draw=True)
+drawn["image"].save(f"{out}/drawn.png")
 print("FROM THE HUB", file=sys.stderr)
 seen["hub"] = caption("someone/tiny-grit")
 
@@ -113,6 +118,16 @@ def test_auto_classes_load_without_the_package(bare_run):
 @pytest.mark.parametrize("source", ["folder", "hub", "by_model", "by_pipeline"])
 def test_the_caption_is_the_same_without_the_package(bare_run, tiny_folder, pictures, source):
     assert bare_run.seen[source] == caption(tiny_folder, pictures[0])
+
+
+def test_the_drawing_is_the_same_without_the_package(bare_run, tiny_folder, pictures):
+    [drawn] = pipeline("image-to-text", model=tiny_folder)(pictures[0], min_new_tokens=2, draw=True)
+    assert Image.open(bare_run.out / "drawn.png").tobytes() == drawn["image"].tobytes()
+
+
+def test_a_folder_needs_every_file_of_model(tiny_folder, detector_folder):
+    files = code_in(Path(transformers_grit.model.__file__).parent).keys() - {"__init__.py"}
+    assert code_in(tiny_folder).keys() | code_in(detector_folder).keys() == files
 
 
 def test_nothing_is_printed_but_the_hubs_advice_to_pin_a_revision(bare_run):
