@@ -15,8 +15,8 @@ CAPTIONING = [
     "rich>=14.0",
     "safetensors>=0.8",
     "tokenizers>=0.23",
-    "torch>=2.10",  # before it, `weights_only` can be made to run code (GHSA-63cw-57p8-fm3p)
-    "torchvision>=0.25",
+    "torch>=2.11",  # before 2.10, `weights_only` can be made to run code (GHSA-63cw-57p8-fm3p)
+    "torchvision>=0.26",
     "transformers>=5.27,<6",
     "typer>=0.20",
 ]

@@ -45,7 +45,7 @@ def test_a_wheel_captions_the_sample_outside_the_checkout(folder, tmp_path):
         shutil.copy(ROOT / name, source)
     install = ["-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target", target, source]
     subprocess.run([sys.executable, *install], check=True)
-    script = "import transformers_grit.cli as cli; print(cli.__file__); cli.main()"
+    script = "import grit_command; print(grit_command.__file__); grit_command.main()"
     environment = os.environ | {"PYTHONPATH": str(target)}
     result = subprocess.run(
         [sys.executable, "-c", script, "caption"], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -2,9 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import typer
-from transformers.utils.logging import set_tqdm_hook
+from typer.core import TyperCommand
 
 from .caption import caption
 from .convert import convert
@@ -16,16 +19,34 @@ from .push import push
 from .score import score
 from .train import CONTEXT_SETTINGS, train
 
+
+class Command(TyperCommand):
+    """Imports the package and transformers only once its arguments have been parsed."""
+
+    def invoke(self, ctx: Any) -> Any:
+        if import_package := ctx.obj:
+            import_package()
+        from transformers.utils.logging import set_tqdm_hook
+
+        # Transformers draws a bar for every model that it reads or writes. Those of downloads stay.
+        hook = set_tqdm_hook(lambda tqdm, args, kwargs: tqdm(*args, **kwargs | {"disable": True}))
+        try:
+            return super().invoke(ctx)
+        finally:
+            set_tqdm_hook(hook)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(caption)
-app.command()(detect)
-app.command()(download)
-app.command()(convert)
-app.command()(evaluate)
-app.command()(score)
-app.command(context_settings=CONTEXT_SETTINGS)(train)
-app.command()(push)
-app.command()(demo)
+command = partial(app.command, cls=Command)
+command()(caption)
+command()(detect)
+command()(download)
+command()(convert)
+command()(evaluate)
+command()(score)
+command(context_settings=CONTEXT_SETTINGS)(train)
+command()(push)
+command()(demo)
 
 
 @app.callback()
@@ -33,16 +54,14 @@ def grit() -> None:
     """Caption pictures with GRIT; download, train, score and publish its models."""
 
 
-def main() -> None:
+def main(import_package: Callable[[], None] | None = None) -> None:
+    """`import_package` comes from `grit_command`, which has put that off."""
     logger, handler = logging.getLogger("transformers_grit"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    # Transformers draws a bar for every model that it reads or writes. Those of downloads stay.
-    hook = set_tqdm_hook(lambda tqdm, args, kwargs: tqdm(*args, **kwargs | {"disable": True}))
     try:
-        app(prog_name="grit")
+        app(prog_name="grit", obj=import_package)
     except (ValueError, OSError, ImportError, FloatingPointError) as error:
         sys.exit(f"grit: {error}")
     finally:
         logger.removeHandler(handler)
-        set_tqdm_hook(hook)

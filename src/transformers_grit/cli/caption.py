@@ -2,20 +2,15 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ..distributed import Processes
-from ..hub.bundled import DEFAULT_MODEL, SAMPLE_PHOTO, bundled_model
-from ..hub.loading import load_captioner
-from ..inference.photo_library.captioning import CaptionOptions, caption_job
-from ..inference.photo_library.job import Library
-from ..inference.photo_library.outputs import SIDECARS, Destination
-from ..inference.photo_library.reading import Row
 from .extras import needs_extra
-from .options import Device, Dtype
-from .progress import Printer, main_speaks, run_job
+from .options import Device, Dtype, Model
+
+if TYPE_CHECKING:
+    from ..inference.photo_library.reading import Row
 
 
 def caption(
@@ -23,9 +18,7 @@ def caption(
         list[str] | None,
         typer.Argument(metavar="[IMAGE, FOLDER or URL]...", help="What to caption.", show_default="a sample photo"),
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(help="A model folder or Hub repository.", show_default=f"the bundled {DEFAULT_MODEL}")
-    ] = None,
+    model: Model = None,
     output: Annotated[
         Path | None, typer.Option(help="Write rows of {image, caption, score} here, or go on with those that it has.")
     ] = None,
@@ -68,6 +61,14 @@ def caption(
     max_download_mb: Annotated[float, typer.Option(min=0, help="The size that a URL's file may have.")] = 200,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
+    from ..distributed import Processes
+    from ..hub.bundled import SAMPLE_PHOTO, bundled_model
+    from ..hub.loading import load_captioner
+    from ..inference.photo_library.captioning import CaptionOptions, caption_job
+    from ..inference.photo_library.job import Library
+    from ..inference.photo_library.outputs import SIDECARS, Destination
+    from .progress import Printer, main_speaks, run_job
+
     if output_format is None and (output is not None or words):
         output_format = "csv" if output and output.suffix.lower() == ".csv" else "jsonl"
     if output_format in SIDECARS and (output is not None or words or not (sources or data)):
@@ -90,7 +91,7 @@ def caption(
     run_job(job, processes, "Captioning")
 
 
-def _lines(row: Row, with_names: bool) -> list[list[str]]:
+def _lines(row: "Row", with_names: bool) -> list[list[str]]:
     name, emotion = [row["image"]] * with_names, [row["emotion"]] if "emotion" in row else []
     if "captions" not in row:
         return [[*name, row["caption"], *emotion]]

@@ -4,22 +4,20 @@ from typing import Annotated
 
 import typer
 
-from ..hub.bundled import DEFAULT_MODEL
-from ..hub.loading import load_captioner
 from .extras import needs_extra
-from .options import Device, Dtype
+from .options import Device, Dtype, Model
 
 
 def demo(
-    model: Annotated[
-        str | None, typer.Option(help="A model folder or Hub repository.", show_default=f"the bundled {DEFAULT_MODEL}")
-    ] = None,
+    model: Model = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens the page to your network, with no password.")] = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, show_default="the first free from 7860")] = None,
     device: Device = None,
     dtype: Dtype = None,
 ) -> None:
     """Serve a local page that shows a photo's captions, scores and word boxes."""
+    from ..hub.loading import load_captioner
+
     with needs_extra("demo"):
         from ..inference.demo import launch
 

@@ -1,19 +1,15 @@
 """`grit detect`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..distributed import Processes
-from ..hub.loading import load_detector
-from ..inference.photo_library.detection import detection_job
-from ..inference.photo_library.job import Library
-from ..inference.photo_library.outputs import Destination
-from ..inference.photo_library.reading import Row
 from .extras import needs_extra
 from .options import Device, Dtype
-from .progress import Printer, main_speaks, run_job
+
+if TYPE_CHECKING:
+    from ..inference.photo_library.reading import Row
 
 
 def detect(
@@ -30,6 +26,13 @@ def detect(
     dtype: Dtype = None,
 ) -> None:
     """Find objects, with their boxes and attributes."""
+    from ..distributed import Processes
+    from ..hub.loading import load_detector
+    from ..inference.photo_library.detection import detection_job
+    from ..inference.photo_library.job import Library
+    from ..inference.photo_library.outputs import Destination
+    from .progress import Printer, main_speaks, run_job
+
     destination = Destination(output, None if output is None else "jsonl", overwrite, Printer(_lines))
     with needs_extra("eval"):
         processes, library = main_speaks(Processes.join()), Library(sources, drawings=draw)
@@ -38,7 +41,7 @@ def detect(
     run_job(job, processes, "Detecting")
 
 
-def _lines(row: Row) -> list[list[str]]:
+def _lines(row: "Row") -> list[list[str]]:
     return [
         [row["image"], found["label"], f"{found['score']:.2f}", " ".join(map(str, found["box"].values()))]
         + ([", ".join(found["attributes"])] if found.get("attributes") else [])

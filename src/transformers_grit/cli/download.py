@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from ..hub.bundled import BUNDLED_MODELS
 from ..hub.releases import RELEASES
 from .convert import AttributeNames, LabelMap
+from .options import BUNDLED_NAMES
 
 
 def download(
     name: Annotated[
-        str, typer.Argument(help=f"The authors' {', '.join(RELEASES)}; or our {', '.join(BUNDLED_MODELS)}.")
+        str, typer.Argument(help=f"The authors' {', '.join(RELEASES)}; or our {', '.join(BUNDLED_NAMES)}.")
     ],
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The model folder to write.", show_default="./NAME")

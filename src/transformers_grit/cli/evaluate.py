@@ -5,12 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..distributed import Processes, process_state
-from ..hub.bundled import DEFAULT_MODEL
-from ..hub.loading import find_model, load_model
 from .extras import needs_extra
-from .options import Device, Dtype
-from .progress import main_speaks
+from .options import BUNDLED_NAMES, Device, Dtype
 from .score import plain_warnings, prepare_scoring, print_scores
 
 
@@ -18,7 +14,9 @@ def evaluate(
     data: Annotated[str, typer.Option(help="An annotation file, a folder or a Hub data set.")],
     model: Annotated[
         list[str] | None,
-        typer.Option(help="A model folder or Hub repository. Several make an ensemble.", show_default=DEFAULT_MODEL),
+        typer.Option(
+            help="A model folder or Hub repository. Several make an ensemble.", show_default=BUNDLED_NAMES[0]
+        ),
     ] = None,
     split: Annotated[str, typer.Option(help="validation, test or another split of the data.")] = "validation",
     output: Annotated[
@@ -55,6 +53,11 @@ def evaluate(
     dtype: Dtype = None,
 ) -> None:
     """Run a model on a data set and score it. Under `accelerate launch`, the processes share the images."""
+    from ..distributed import Processes, process_state
+    from ..hub.bundled import DEFAULT_MODEL
+    from ..hub.loading import find_model, load_model
+    from .progress import main_speaks
+
     with needs_extra("eval"):
         from ..evaluation.run import Evaluation, unused_folder
 

@@ -4,6 +4,12 @@ from typing import Annotated
 
 import typer
 
+# For the help, which can't wait for `hub.bundled` and PyTorch. The default comes first.
+BUNDLED_NAMES = ("grit-mini",)
+
+Model = Annotated[
+    str | None, typer.Option(help="A model folder or Hub repository.", show_default=f"the bundled {BUNDLED_NAMES[0]}")
+]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:1, mps ...", show_default="an accelerator, if there is one")
 ]

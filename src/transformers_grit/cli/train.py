@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ..distributed import process_state
 from .extras import needs_extra
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -33,6 +32,8 @@ def parse_overrides(arguments: list[str]) -> dict[str, Any]:
 
 def train(context: typer.Context, recipe: Annotated[Path, typer.Argument(help="A YAML recipe.")]) -> None:
     """Train by a recipe, or resume its run. Any of its keys can follow, as in --data.path photos --epochs 3."""
+    from ..distributed import process_state
+
     with needs_extra("train"):
         from .. import training
 

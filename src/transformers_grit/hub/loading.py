@@ -1,6 +1,7 @@
 """From what a user types after `--model` to a model that is ready to run."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from .bundled import bundled_model
 from .releases import RELEASES
 from .weights import load_whole_model
 
+logger = logging.getLogger(__name__)
+
+BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # x86's two, and ARM's
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 JSON_FILES = (
     *("config.json", "generation_config.json", "model.safetensors.index.json"),
@@ -100,7 +104,13 @@ def _load(model_class: Any, stored: StoredModel, device: str | None, dtype: str 
     if dtype is not None and dtype not in DTYPES:
         raise ValueError(f"dtype is {dtype!r}; it must be one of {', '.join(DTYPES)}, int8.")
     target, precision = _usable_device(device), "auto" if dtype is None else DTYPES[dtype]
+    if precision == torch.bfloat16 and target.type == "cpu" and not _cpu_has_bfloat16():
+        logger.warning("This CPU has no bfloat16 instructions, so bfloat16 will be slow. Use float32 or int8.")
     return load_whole_model(model_class, stored.source, config=stored.config, dtype=precision).to(target)
+
+
+def _cpu_has_bfloat16() -> bool:
+    return any(map(torch.cpu.get_capabilities().get, BFLOAT16_INSTRUCTIONS))
 
 
 def _load_processor(processor_class: Any, source: str) -> Any:
