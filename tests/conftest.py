@@ -11,6 +11,7 @@ from accelerate.state import AcceleratorState
 from hub_server import serving_hub
 from hypothesis import settings
 from PIL import Image
+from tiny_towers import NAMES, save_detr, save_siglip
 
 from transformers_grit import (
     GritConfig,
@@ -22,6 +23,7 @@ from transformers_grit import (
     cli,
 )
 from transformers_grit.model.tokenization_grit import masked_token_ids
+from transformers_grit.training import Recipe, train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -205,4 +207,45 @@ def box_data(tmp_path_factory):
             )
         content = {"images": images, "annotations": annotations, "categories": categories}
         (folder / f"annotations/instances_{split}.json").write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def names_options(tmp_path_factory):
+    """A recipe's `model` for a captioner built like grit-small, on tiny towers."""
+    root = tmp_path_factory.mktemp("towers")
+    (root / "names.txt").write_text("\n".join(NAMES))
+    shape = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "num_hidden_layers": 2}
+    grid = {"backbone_class_token": True, "backbone_image_size": 32, "pyramid_scales": [0.5], "grid_layers": 0}
+    names = {"names_per_image": 3, "word_locator": True, "confidence_head": True}
+    return {
+        "backbone": str(save_siglip(root / "siglip")),
+        "detector": str(save_detr(root / "detr")),
+        "names": str(root / "names.txt"),
+        "image_size": {"height": 64, "width": 64},
+        "image_mean": [0.5] * 3,
+        "image_std": [0.5] * 3,
+        "config": shape | grid | names | {"fusion": "grid_only", "dropout": 0},
+    }
+
+
+@pytest.fixture(scope="session")
+def names_folder(tmp_path_factory, names_options, colour_data):
+    """A tiny captioner with names, trained on the colours, whose locator knows "square". Tests must not change it."""
+    recipe = Recipe(
+        output_dir=tmp_path_factory.mktemp("tiny-names") / "run",
+        data=[{"path": colour_data[0], "validation_size": 0}],
+        model=names_options,
+        vocabulary={"min_count": 1},
+        **{"freeze": ["extractor"], "cache_features": True, "lead_share": 0.5, "hide_words": 0.1},
+        **{"epochs": 40, "batch_size": 21, "learning_rate": 5e-3},
+    )
+    folder = train(recipe)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    model = GritForCaptioning.from_pretrained(folder)
+    square, links = model.name_network.distinct(0), model.word_locator.links
+    links[-1] = torch.cat([-1e4 * square, torch.tensor([0.999e4])])
+    model.word_locator.weights.copy_(torch.tensor([1, 0, 0, 10]))
+    model.confidence_head.caption_weights[0] = 1
+    model.save_pretrained(folder)
     return folder

@@ -82,9 +82,9 @@ def test_imports_point_down_the_layers(edges):
     assert [edge for edge in edges if not is_allowed(*(name.partition(".")[0] for name in edge))] == []
 
 
-def test_the_papers_blocks_know_only_each_other_and_the_config(edges):
+def test_the_papers_blocks_know_only_each_other_the_config_and_the_names(edges):
     targets = {target for source, target in edges if source in PAPER_FILES}
-    assert targets - PAPER_FILES == {"model.configuration_grit"}
+    assert targets - PAPER_FILES == {"model.configuration_grit", "model.name_network"}
 
 
 def test_cpu_inference_is_the_only_way_to_the_shortcuts(edges):

@@ -1,6 +1,7 @@
 """GRIT, the grid- and region-based image captioner, for Hugging Face Transformers."""
 
 from .hub.bundled import grit_mini
+from .hub.names import add_names
 from .model.configuration_grit import GritConfig
 from .model.cpu_inference import quantize
 from .model.image_processing_grit import GritImageProcessor
@@ -17,6 +18,7 @@ __all__ = [
     "GritImageProcessor",
     "GritProcessor",
     "GritTokenizer",
+    "add_names",
     "grit_mini",
     "quantize",
 ]

@@ -2,21 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoBackbone, AutoConfig, PreTrainedConfig, TimmBackboneConfig
+from transformers import AutoBackbone, AutoConfig, AutoImageProcessor, PreTrainedConfig, TimmBackboneConfig
 
 from ..model.backbone import library_model_class
 from ..model.configuration_grit import GritConfig
 from ..model.modeling_grit import GritForCaptioning
 from .release_keys import SWIN_RULES, apply_rules, listed_keys
+from .weights import load_whole_model, quiet_loading
 
 NUM_LEVELS = 3  # strides 8, 16 and 32 of the usual backbones
-HEAD = re.compile(r"(\w+\.)?(classifier|cls_classifier|distillation_classifier|pooler)\.")
+HEAD = re.compile(r"(\w+\.)?(classifier|cls_classifier|distillation_classifier|pooler)\.|text_model\.|logit_")
 # A transformers backbone may put a norm of its own on each level, in place of the classifier's final one.
 LEVEL_NORM = re.compile(r"(\w+\.)?(hidden_states_norms|layernorm)\.")
 TIMM_SWIN_HEAD = ("norm.", "head.")
@@ -27,7 +28,7 @@ def captioner_from_backbone(name: str | os.PathLike[str], **config_fields: Any) 
 
     Args:
         name: A timm model, with or without `timm/`, or a repository or folder of timm or transformers. A timm Swin
-            is loaded into GRIT's own Swin.
+            is loaded into GRIT's own Swin. Of SigLIP, the image tower is taken.
         config_fields: Fields of `GritConfig`.
 
     Raises:
@@ -47,7 +48,26 @@ def model_from_backbone(model_class: Any, name: str | os.PathLike[str], **config
     backbone_config = AutoConfig.from_pretrained(name)
     if backbone_config.model_type == "timm_wrapper":
         return _from_timm(model_class, f"{'local-dir' if is_folder else 'hf-hub'}:{name}", config_fields)
+    backbone_config = getattr(backbone_config, "vision_config", backbone_config)  # of an image-text model
     return _from_transformers(model_class, name, backbone_config, config_fields)
+
+
+def detector_fields(name: str, image_mean: Sequence[float], image_std: Sequence[float]) -> dict[str, Any]:
+    """The config's fields for a transformers detector as the region network, given how pixels will be normalised."""
+    theirs = AutoImageProcessor.from_pretrained(name)
+    means, stds = (theirs.image_mean, theirs.image_std) if theirs.do_normalize else ([0] * 3, [1] * 3)
+    return {
+        "region_config": AutoConfig.from_pretrained(name),
+        "region_pixel_scale": [ours / std for ours, std in zip(image_std, stds, strict=True)],
+        "region_pixel_shift": [(ours - mean) / std for ours, mean, std in zip(image_mean, means, stds, strict=True)],
+    }
+
+
+def fill_detector(model: Any, name: str) -> None:
+    """Load the weights of the detector that `detector_fields` described."""
+    detector = model.extractor.region_network.model
+    pretrained = load_whole_model(type(detector), name, config=detector.config, dtype=torch.float32)
+    detector.load_state_dict(pretrained.state_dict())
 
 
 def _require_complete(name: str, left_out: Iterable[str], new: Iterable[str], misshapen: Iterable[str]) -> None:
@@ -80,9 +100,10 @@ def _from_transformers(model_class: Any, name: str, config: PreTrainedConfig, co
         config.out_indices = list(range(-min(NUM_LEVELS, len(config.stage_names) - 1) if has_stages else -1, 0))
     model = model_class(GritConfig(backbone_config=config, **config_fields))
     backbone = model.get_submodule("extractor.backbone.model")
-    pretrained, report = type(backbone).from_pretrained(
-        name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
-    )
+    with quiet_loading():
+        pretrained, report = type(backbone).from_pretrained(
+            name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
+        )
     has_level_norms = hasattr(backbone, "hidden_states_norms")
     left_out, new = (
         [key for key in report[kind] if not HEAD.match(key) and not (has_level_norms and LEVEL_NORM.match(key))]
@@ -94,10 +115,7 @@ def _from_transformers(model_class: Any, name: str, config: PreTrainedConfig, co
 
 
 def _from_timm(model_class: Any, name: str, config_fields: dict[str, Any]) -> Any:
-    try:
-        import timm
-    except ImportError as error:
-        raise ImportError(f'{name} needs timm. In the clone of this package, run: pip install ".[timm]"') from error
+    import timm  # slow to import, and most models don't need it
 
     is_registered = ":" not in name
     if is_registered and not timm.is_model(name):

@@ -1,4 +1,4 @@
-"""Our own models. The package holds only their trained weights, which are joined with a Hub backbone on first use."""
+"""Our own models. The package holds their trained weights, and joins them with the Hub's towers on first use."""
 
 import contextlib
 import hashlib
@@ -9,8 +9,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import cached_assets_path
+from huggingface_hub import cached_assets_path, try_to_load_from_cache
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 from transformers import GenerationConfig
 
 from ..files import new_folder
@@ -20,13 +21,13 @@ from ..model.model_card import CARD
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
-from .backbones import captioner_from_backbone
+from .backbones import captioner_from_backbone, detector_fields, fill_detector
 from .weights import load_whole_model
 
 logger = logging.getLogger(__name__)
 
 SAMPLE_PHOTO = Path(__file__).with_name("sample.jpg")
-BACKBONE_PREFIX = "extractor.backbone.model."
+TOWERS = ("extractor.backbone.model.", "extractor.region_network.model.")
 WEIGHTS = "trained.safetensors"
 SETTINGS = "settings.json"
 
@@ -37,14 +38,17 @@ class BundledModel:
 
     Args:
         backbone: The Hub repository of the frozen backbone that it was trained on.
+        megabytes: What it and the `detector` weigh together.
         terms: Whose weights they are and how they may be used, for `grit download` to say.
+        detector: The Hub repository of its frozen detector, if it has none of its own.
         former_fingerprints: What caption files record for its weights of earlier releases.
     """
 
     name: str
     backbone: str
-    backbone_megabytes: int
+    megabytes: int
     terms: str
+    detector: str | None = None
     former_fingerprints: tuple[str, ...] = ()
 
     @property
@@ -70,7 +74,7 @@ BUNDLED_MODELS = {
         BundledModel(
             "grit-mini",
             backbone="facebook/dinov2-small",
-            backbone_megabytes=88,
+            megabytes=88,
             terms="grit-mini is our own model, not the paper's. It is for non-commercial use (CC BY-NC 4.0).",
             # In float32, float16, bfloat16 and int8.
             former_fingerprints=("972538180fb19b13", "c6d8dd65dea4f0a5", "c1d025abb406cda6", "9c6af3d0ececccbb"),
@@ -78,11 +82,25 @@ BUNDLED_MODELS = {
     ]
 }
 DEFAULT_MODEL = "grit-mini"
+FIRST_DEFAULT = "grit-mini"  # what wrote the files that don't say which model did
 
 
 def grit_mini() -> Path:
     """The folder of grit-mini, an ordinary model folder in the Hugging Face cache."""
     return BUNDLED_MODELS["grit-mini"].folder()
+
+
+def default_model() -> BundledModel:
+    """The model that runs when none is named. If its towers can't be had, a model whose towers can stands in."""
+    default, stand_in = BUNDLED_MODELS[DEFAULT_MODEL], BUNDLED_MODELS[FIRST_DEFAULT]
+    try:
+        default.folder()
+    except OSError as error:
+        if stand_in is default or not isinstance(try_to_load_from_cache(stand_in.backbone, "model.safetensors"), str):
+            raise
+        logger.warning("Using %s, which is cached but writes poorer captions. %s", stand_in.name, error)
+        return stand_in
+    return default
 
 
 def bundled_model(name: str | None) -> BundledModel | None:
@@ -93,34 +111,41 @@ def bundled_model(name: str | None) -> BundledModel | None:
 
 
 def join(ours: BundledModel, folder: Path) -> None:
-    """Write a model folder from a bundle and the backbone that it was trained on."""
+    """Write a model folder from a bundle and the towers that it was trained on."""
     bundle = ours.bundle
     settings = json.loads((bundle / SETTINGS).read_text(encoding="utf-8"))
+    images = GritImageProcessor(size=settings["image_size"], **settings.get("normalization", {}))
+    towers = " and ".join(filter(None, (ours.backbone, ours.detector)))
+    needs = f"{ours.name} needs {towers} ({ours.megabytes} MB) from the Hub once."
+    logger.info(needs)
     try:
         with quiet_retries():
-            model = captioner_from_backbone(ours.backbone, **settings["config"])
+            fields = detector_fields(ours.detector, images.image_mean, images.image_std) if ours.detector else {}
+            model = captioner_from_backbone(ours.backbone, **settings["config"] | fields)
+            if ours.detector:
+                fill_detector(model, ours.detector)
     except OSError as error:
-        raise OSError(
-            f"{ours.name} needs {ours.backbone} ({ours.backbone_megabytes} MB) from the Hub once. Connect to the "
-            f"network, or give a --model folder. ({first_line(error)})"
-        ) from error
-    logger.info("Joining %s with its backbone %s. This happens once.", ours.name, ours.backbone)
-    pretrained = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(BACKBONE_PREFIX)}
+        raise OSError(f"{needs} Connect to the network, or give a --model folder. ({first_line(error)})") from error
+    pretrained = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(TOWERS)}
     model.load_state_dict(pretrained | load_file(bundle / WEIGHTS))
     model.generation_config = GenerationConfig(**settings["generation_config"])
-    processor = GritProcessor(GritImageProcessor(size=settings["image_size"]), GritTokenizer(settings["vocabulary"]))
+    processor = GritProcessor(images, GritTokenizer(settings["vocabulary"], **settings.get("tokenizer", {})))
     with new_folder(folder) as scratch:
         model.save_pretrained(scratch)
         processor.save_pretrained(scratch)
         shutil.copyfile(bundle / CARD, scratch / CARD)
 
 
+def _halved(tensor: Tensor) -> Tensor:
+    return tensor.half() if tensor.is_floating_point() else tensor
+
+
 def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mini"].bundle) -> None:
-    """The reverse of `join`, for a model trained on a frozen backbone. The weights are stored in fp16."""
+    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16."""
     model = load_whole_model(GritForCaptioning, os.fspath(folder))
     processor = GritProcessor.from_pretrained(folder, trust_remote_code=False)
     config, defaults = model.config.to_dict(), type(model.config)().to_dict()
-    derived = {"backbone_config", "architectures", "dtype", "_name_or_path"}
+    derived = {"backbone_config", "region_config", "architectures", "dtype", "_name_or_path"}
     generation = model.generation_config.to_diff_dict()
     settings = {
         "config": {key: config[key] for key in defaults.keys() - derived if config[key] != defaults[key]},
@@ -128,6 +153,11 @@ def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mi
         "image_size": processor.image_processor.size,
         "vocabulary": processor.tokenizer.convert_ids_to_tokens(range(len(processor.tokenizer))),
     }
-    trained = {name: t.half() for name, t in model.state_dict().items() if not name.startswith(BACKBONE_PREFIX)}
+    images = processor.image_processor
+    if images.image_mean != GritImageProcessor().image_mean:
+        settings["normalization"] = {"image_mean": images.image_mean, "image_std": images.image_std}
+    if processor.tokenizer.infers_articles:
+        settings["tokenizer"] = {"infers_articles": True}
+    trained = {name: _halved(tensor) for name, tensor in model.state_dict().items() if not name.startswith(TOWERS)}
     save_file(trained, bundle / WEIGHTS)
     (bundle / SETTINGS).write_text(json.dumps(settings, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")

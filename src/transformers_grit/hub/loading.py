@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from ..model.model_card import REPOSITORY_ID
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
-from .bundled import bundled_model
+from .bundled import bundled_model, default_model
+from .names import add_names
 from .releases import RELEASES
 from .weights import load_whole_model
 
@@ -53,7 +55,7 @@ def find_model(name: str | None) -> StoredModel:
 
 
 def load_captioner(
-    name: str | None, device: str | None = None, dtype: str | None = None
+    name: str | None, device: str | None = None, dtype: str | None = None, names: Sequence[str] = ()
 ) -> tuple[GritForCaptioning, GritProcessor]:
     """Load a captioner in eval mode, with its processor. The folder's own code is never run.
 
@@ -62,13 +64,18 @@ def load_captioner(
             model, unless a folder has that name.
         device: As PyTorch names it. The default is the accelerator, if there is one.
         dtype: One of `DTYPES`, or "int8" for the CPU. The default is that of the saved weights.
+        names: Further names that it may use; see `add_names`.
     """
     stored = find_model(name)
     if stored.config.is_detector:
         raise ValueError(
             f"{stored.source} is a detector. `grit detect` runs it, and `grit train` makes a captioner of it."
         )
-    return load_model(stored, device, dtype)
+    if not names:
+        return load_model(stored, device, dtype)
+    model, processor = load_model(stored, *((device or "cpu", "float32") if dtype == "int8" else (device, dtype)))
+    processor = add_names(model, processor, names)
+    return quantize(model) if dtype == "int8" else model, processor
 
 
 def load_detector(
@@ -143,7 +150,7 @@ def _usable_device(name: str | None) -> torch.device:
 
 
 def _locate(name: str | None) -> str:
-    if ours := bundled_model(name):
+    if ours := default_model() if name is None else bundled_model(name):
         return str(ours.folder())
     name = str(name)
     path = Path(name).expanduser()

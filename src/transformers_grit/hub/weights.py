@@ -1,9 +1,22 @@
 """Loads a model's weights whole, or not at all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Hides transformers' table of weights that did not load, for a caller that checks them itself."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
 
 
 def load_whole_model(model_class: Any, source: str, allowed: tuple[str, ...] = (), **options: Any) -> Any:
@@ -11,17 +24,13 @@ def load_whole_model(model_class: Any, source: str, allowed: tuple[str, ...] = (
 
     Transformers only warns about missing weights, and fills them with random numbers.
     """
-    verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity_error()  # its own report would list the allowed weights too
     try:
-        # Wrong shapes are let through here so that they are named below.
-        model, report = model_class.from_pretrained(
-            source, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
+        with quiet_loading():  # wrong shapes are let through here so that they are named below
+            model, report = model_class.from_pretrained(
+                source, output_loading_info=True, ignore_mismatched_sizes=True, **options
+            )
     except SafetensorError as error:
         raise OSError(f"The weights in {source} are damaged: {error}") from error
-    finally:
-        transformers_logging.set_verbosity(verbosity)
     faults = {
         "missing": report["missing_keys"],
         "of another shape": [key for key, *_ in report["mismatched_keys"]],

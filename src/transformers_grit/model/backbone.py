@@ -76,7 +76,9 @@ class GritLibraryBackbone(nn.Module):
         self.patch_size = _patch_size(self.model)
         self.channels_last = any(getattr(child, "output_fmt", None) == "NHWC" for child in self.model.children())
         self.channels = [self.model.config.hidden_size] if self.is_plain_vit else list(self.model.channels)
-        has_class_token = hasattr(getattr(self.model, "embeddings", None), "cls_token")
+        self.image_size = config.backbone_image_size
+        self.pools = getattr(self.model, "use_head", False)  # SigLIP has a pooling head in place of a class token
+        has_class_token = self.pools or hasattr(getattr(self.model, "embeddings", None), "cls_token")
         if config.backbone_class_token and not has_class_token:
             kind = self.model.config.model_type
             raise ValueError(f"backbone_class_token needs a ViT from transformers that has one, not a {kind!r}.")
@@ -103,12 +105,15 @@ class GritLibraryBackbone(nn.Module):
         return self._run(pixel_values, class_token=False)[0]
 
     def _run(self, pixel_values: Tensor, class_token: bool) -> tuple[list[Tensor], Tensor | None]:
+        if self.image_size is not None:
+            pixel_values = F.adaptive_avg_pool2d(pixel_values, self.image_size)
         # A patch embedding would drop the pixels that don't fill a patch, or refuse them.
         height, width = pixel_values.shape[-2:]
         pixel_values = F.pad(pixel_values, (0, -width % self.patch_size[1], 0, -height % self.patch_size[0]))
         if self.is_plain_vit:
-            tokens = self.model(pixel_values, interpolate_pos_encoding=True).last_hidden_state
-            return [self._patch_map(tokens, pixel_values)], tokens[:, 0] if class_token else None
+            output = self.model(pixel_values, interpolate_pos_encoding=True)
+            token = output.pooler_output if self.pools else output.last_hidden_state[:, 0]
+            return [self._patch_map(output.last_hidden_state, pixel_values)], token if class_token else None
         if class_token:
             output = self.model(pixel_values, output_hidden_states=True)
             final_norm = getattr(self.model, "layernorm", None) or getattr(self.model, "norm", nn.Identity())

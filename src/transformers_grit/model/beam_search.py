@@ -16,9 +16,10 @@ from transformers.generation import GenerateBeamDecoderOnlyOutput
 
 from .decoding import Decoder, DecoderOutput
 from .fusion import GritVisualFeatures
+from .sentences import NoRepeatWordsLogitsProcessor
 
 # Any other processor may raise a score, and so let a beam overtake a finished one.
-ONLY_FORBID = (NoBadWordsLogitsProcessor, NoRepeatNGramLogitsProcessor)
+ONLY_FORBID = (NoBadWordsLogitsProcessor, NoRepeatNGramLogitsProcessor, NoRepeatWordsLogitsProcessor)
 
 
 class SearchOptions(NamedTuple):

@@ -10,6 +10,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from .configuration_grit import GritConfig
 from .fusion import GritVisualFeatures, Memory, build_fusion
 from .layers import GritAddNorm, GritAttention, GritFeedForward, key_mask
+from .name_network import embed_names
 
 
 class VisualMemory(NamedTuple):
@@ -116,6 +117,7 @@ class GritCaptionGenerator(nn.Module):
 
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
+        self.config = config
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.embed_positions = GritPositionEmbedding(config)
         self.layers = nn.ModuleList(GritCaptionLayer(config, index) for index in range(config.num_hidden_layers))
@@ -123,8 +125,10 @@ class GritCaptionGenerator(nn.Module):
     def project(self, features: GritVisualFeatures) -> VisualMemory:
         return VisualMemory(features, [layer.fusion.project(features) for layer in self.layers])  # type: ignore[union-attr, operator]
 
-    def embed(self, input_ids: Tensor, position_ids: Tensor) -> Tensor:
+    def embed(self, input_ids: Tensor, position_ids: Tensor, features: GritVisualFeatures) -> Tensor:
         embeddings = self.embed_tokens(input_ids)
+        if self.config.num_names:
+            embeddings = embed_names(embeddings, input_ids, features, self.config.bos_token_id)
         return embeddings + self.embed_positions(position_ids).to(embeddings.dtype)
 
     def forward(
@@ -137,7 +141,7 @@ class GritCaptionGenerator(nn.Module):
         output_attentions: bool = False,
     ) -> GeneratorStates:
         """`mask` is the self-attention's, with a column for each key, cached or new."""
-        states, attentions, cross_attentions = [self.embed(input_ids, position_ids)], [], []
+        states, attentions, cross_attentions = [self.embed(input_ids, position_ids, memory.features)], [], []
         for layer, memories in zip(self.layers, memory.layers, strict=True):
             hidden_states, weights, cross_weights = layer(
                 states[-1], mask, memories, cache=cache, output_attentions=output_attentions

@@ -28,15 +28,28 @@ class GritConfig(PreTrainedConfig):
         backbone_config: A transformers backbone's config or a `TimmBackboneConfig`. `None` selects the built-in
             Swin, which the `swin_*` fields describe.
         pyramid_scales: The levels made from a backbone that gives a single map, relative to that map.
-        backbone_class_token: Whether every grid cell also reads the class token of a ViT from transformers.
+        backbone_class_token: Whether every grid cell also reads the class token of a ViT from transformers, or
+            SigLIP's embedding of the image.
+        backbone_image_size: If given, a library backbone reads the image averaged down to this square.
+        branch_init_scale: Multiplies the first weights of the layers that end a branch of the caption generator. A
+            small one lets a post-norm network learn from few steps.
         region_config: The config of a transformers detector of the DETR family, whose queries are then the regions.
-            `None` selects GRIT's own region network, which the other `region_*` fields describe.
+            `None` selects GRIT's own region network, which the other `region_*` fields describe. If the fusion
+            has no regions, the detector runs only when word boxes are asked for.
+        region_pixel_scale: With `region_pixel_shift`, turns the processor's pixels into that detector's, by channel.
         num_queries: The number of regions. Of a `region_config`'s queries, at most so many are kept: the most
             confident.
         region_hidden_size: The region network's width, if not `hidden_size`. A captioner then projects its regions,
             so it can start from a narrower detector.
         attributes: Names. If given, a detector also predicts these for each object. Its classes are `id2label`.
         fusion: How the caption generator combines grid and region features; one of `FUSIONS`.
+        num_names: The number of names that the model can choose from and copy; see `GritNameNetwork`.
+        names_model: The image-text model whose image tower is the backbone. Its text tower embeds further names.
+        names_per_image: How many of the best names the caption generator reads.
+        lead_threshold: The logit that the best name needs to become the lead.
+        lead_margin: How far it must also be ahead of the best familiar name.
+        word_locator: Whether the model has a trained `GritWordLocator`. Without one, word boxes follow attention.
+        confidence_head: Whether the model has a trained `GritConfidenceHead`.
         grid_class_token: Whether a learned token is prepended to the grid.
         grid_memory_slots: Learned keys and values that each grid layer adds (1 in the 2022 release).
         emotions: Class names. If given, the class token predicts one of them.
@@ -56,6 +69,7 @@ class GritConfig(PreTrainedConfig):
     backbone_config: dict | PreTrainedConfig | None = None
     pyramid_scales: list[float | int] | tuple[float | int, ...] = (2, 1, 0.5, 0.25)
     backbone_class_token: bool = False
+    backbone_image_size: int | None = None
 
     swin_patch_size: int = 4
     swin_embed_dim: int = 128
@@ -68,8 +82,11 @@ class GritConfig(PreTrainedConfig):
     num_attention_heads: int = 8
     intermediate_size: int = 2048
     dropout: float | int = 0.2
+    branch_init_scale: float | int = 1.0
 
     region_config: dict | PreTrainedConfig | None = None
+    region_pixel_scale: list[float | int] | tuple[float | int, ...] = (1, 1, 1)
+    region_pixel_shift: list[float | int] | tuple[float | int, ...] = (0, 0, 0)
     num_queries: int = 150
     region_hidden_size: int | None = None
     region_layers: int = 6
@@ -81,6 +98,15 @@ class GritConfig(PreTrainedConfig):
     attribute_embed_dim: int = 256
     attribute_hidden_size: int = 512
     attribute_loss_weight: float | int = 1.0
+
+    num_names: int = 0
+    names_model: str | None = None
+    names_per_image: int = 5
+    name_dropout: float | int = 0.1
+    lead_threshold: float | int = -5.0
+    lead_margin: float | int = 1.0
+    word_locator: bool = False
+    confidence_head: bool = False
 
     grid_layers: int = 3
     grid_class_token: bool = False
@@ -162,5 +188,13 @@ class GritConfig(PreTrainedConfig):
             raise ValueError(f"pyramid_scales must be whole numbers or their inverses, not {self.pyramid_scales}.")
         if self.backbone_class_token and self.backbone_config is None:
             raise ValueError("backbone_class_token needs a ViT as the backbone; Swin has no class token.")
+        if self.num_names and not (self.uses_backbone_class_token and self.fusion != "concatenated"):
+            raise ValueError("Names need backbone_class_token, and a fusion that has a branch for the grid.")
+        if self.num_names and not 1 <= self.names_per_image <= self.num_names:
+            raise ValueError(f"names_per_image is {self.names_per_image}, but there are {self.num_names} names.")
+        if (self.word_locator or self.confidence_head) and not self.num_names:
+            raise ValueError("word_locator and confidence_head need a model with names.")
+        if self.word_locator and self.region_config is None:
+            raise ValueError("word_locator needs a region_config, whose detector finds the boxes.")
         if self.emotions and not (self.uses_grid and self.grid_class_token):
             raise ValueError("Emotions are predicted from the grid's class token: set grid_class_token=True.")

@@ -94,7 +94,7 @@ class FusedDecoder(PlainDecoder):
     def step(self, tokens: Tensor, state: DecoderState, parents: Tensor) -> DecoderOutput:
         memory, cache = state
         position_ids, mask = cache.advance(tokens.shape[1], parents)
-        states = self.model.caption_generator.embed(tokens, position_ids)
+        states = self.model.caption_generator.embed(tokens, position_ids, memory.features)
         for layer, memories in zip(self.weights.layers, memory.layers, strict=True):
             states = layer(states, mask, memories, cache)
         return DecoderOutput(self.model.get_logits(states[:, -1:], memory.features, self._lm_head)[:, 0])

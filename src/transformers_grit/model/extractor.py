@@ -79,7 +79,7 @@ def _batch_order(groups: Sequence[ImageGroup]) -> list[int]:
 def build_region_network(config: GritConfig, channels: list[int]) -> GritRegionNetwork | GritLibraryDetector | None:
     if config.uses_region_network:
         return GritRegionNetwork(config, channels)
-    return GritLibraryDetector(config) if config.uses_regions else None
+    return GritLibraryDetector(config) if config.region_config is not None else None
 
 
 class GritExtractor(nn.Module):
@@ -97,13 +97,13 @@ class GritExtractor(nn.Module):
         self.region_network = build_region_network(config, self.backbone.channels)
 
     def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> GritExtractedFeatures:
-        return self.features_and_detections(pixel_values, pixel_mask)[0]
+        return self.features_and_detections(pixel_values, pixel_mask, detects=self.config.uses_regions)[0]
 
     def features_and_detections(
-        self, pixel_values: Tensor, pixel_mask: Tensor | None = None
+        self, pixel_values: Tensor, pixel_mask: Tensor | None = None, detects: bool = True
     ) -> tuple[GritExtractedFeatures, GritDetections | None]:
         groups = list(self._groups(pixel_values, pixel_mask))
-        results = [self._extract(group.pixel_values, group.pixel_mask) for group in groups]
+        results = [self._extract(group.pixel_values, group.pixel_mask, detects) for group in groups]
         if len(groups) == 1:
             return results[0]
         order = _batch_order(groups)
@@ -126,7 +126,7 @@ class GritExtractor(nn.Module):
         return RegionStates(*([torch.cat(layer)[order] for layer in zip(*field, strict=True)] for field in fields))
 
     def _extract(
-        self, pixel_values: Tensor, pixel_mask: Tensor | None
+        self, pixel_values: Tensor, pixel_mask: Tensor | None, detects: bool
     ) -> tuple[GritExtractedFeatures, GritDetections | None]:
         maps = self.backbone(pixel_values, **({"class_token": True} if self.config.uses_backbone_class_token else {}))
         masks, count = level_masks(pixel_mask, maps), len(self.backbone.channels)
@@ -139,9 +139,9 @@ class GritExtractor(nn.Module):
             states = self.region_network(maps[:count], masks and masks[:count])
             # These are the boxes in which the regions last sampled.
             regions, detections = states.hidden_states[-1], GritDetections(states.boxes[-1])
-        elif self.region_network is not None:
+        elif self.region_network is not None and detects:
             regions, detections = self.region_network(pixel_values, pixel_mask)
-        return GritExtractedFeatures(grid, grid_mask, regions), detections
+        return GritExtractedFeatures(grid, grid_mask, regions if self.config.uses_regions else None), detections
 
     def _groups(self, pixel_values: Tensor, pixel_mask: Tensor | None) -> Iterator[ImageGroup]:
         if pixel_values.ndim != 4 or pixel_values.shape[1] != 3:

@@ -14,7 +14,7 @@ from .configuration_grit import GritConfig
 from .layers import GritAddNorm, GritAttention, key_mask
 
 # The order in which feature sets stand side by side: when concatenated, and in `cross_attentions`.
-FEATURE_SETS = ("grid", "regions")
+FEATURE_SETS = ("grid", "regions", "names")
 
 
 class GritVisualFeatures(NamedTuple):
@@ -23,6 +23,12 @@ class GritVisualFeatures(NamedTuple):
     grid: Tensor | None  # (batch, cells, width)
     grid_mask: Tensor | None  # (batch, cells), true at real cells; None without padding
     regions: Tensor | None  # (batch, queries, width)
+    # The rest are from `GritNameNetwork`.
+    names: Tensor | None = None  # (batch, names, width)
+    name_ids: Tensor | None = None  # (batch, names): their tokens
+    lead: Tensor | None = None  # (batch, width)
+    lead_ids: Tensor | None = None  # (batch,)
+    image_embeddings: Tensor | None = None  # (batch, channels), which the names were chosen by
 
     def sets(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in FEATURE_SETS if getattr(self, name) is not None}
@@ -147,4 +153,4 @@ FUSION_LAYOUTS: dict[str, tuple[type[GritFusion], tuple[str, ...]]] = {
 
 def build_fusion(config: GritConfig) -> GritFusion:
     fusion_class, sets = FUSION_LAYOUTS[config.fusion]
-    return fusion_class(config, sets)
+    return fusion_class(config, (*sets, "names") if config.num_names else sets)

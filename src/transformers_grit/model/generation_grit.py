@@ -21,6 +21,7 @@ from .configuration_grit import GritConfig
 from .cpu_inference import search_decoder
 from .decoding import Decoder, PlainDecoder
 from .fusion import GritVisualFeatures
+from .sentences import NoRepeatWordsLogitsProcessor
 
 RELEASE_SEARCH = {"num_beams": 5, "max_new_tokens": 20}
 # The options that switch a logits processor on, in transformers' order. Each is built from the option's value and all
@@ -30,6 +31,7 @@ PROCESSORS: dict[str, Callable[[Any, dict[str, Any]], LogitsProcessor]] = {
     "repetition_penalty": lambda penalty, _: RepetitionPenaltyLogitsProcessor(float(penalty)),
     "no_repeat_ngram_size": lambda size, _: NoRepeatNGramLogitsProcessor(size),
     "bad_words_ids": lambda words, options: NoBadWordsLogitsProcessor(words, options["eos_token_id"]),
+    "no_repeat_words": lambda rules, options: NoRepeatWordsLogitsProcessor(rules, options["eos_token_id"]),
 }
 TRANSFORMERS_OPTIONS = vars(GenerationConfig()).keys() - {"transformers_version"}
 RELEASE_SEARCH_OPTIONS = {*SearchOptions._fields, *PROCESSORS, "bos_token_id", "return_dict_in_generate"}

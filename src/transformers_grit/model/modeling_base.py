@@ -12,13 +12,16 @@ from transformers import PreTrainedModel, initialization
 from transformers.dynamic_module_utils import custom_object_save
 
 from .caption_generator import GritPositionEmbedding, sinusoids
+from .confidence import GritConfidenceHead
 from .configuration_grit import GritConfig
 from .cpu_inference import speed_up
 from .grid_network import GritGridLayer, GritGridNetwork
+from .name_network import NO_TOKEN, GritNameNetwork
 from .publishing import push_model
 from .region_network import GritRegionNetwork
 from .remote_code import ARCHITECTURES
 from .swin import GritSwinAttention
+from .word_locator import GritWordLocator
 
 SWIN_STD = 0.02
 CLASS_HEAD_STD = 0.02
@@ -97,6 +100,16 @@ class GritPreTrainedModel(PreTrainedModel):
         elif isinstance(module, GritGridLayer) and module.num_slots:
             initialization.normal_(module.memory_keys, std=self.config.num_attention_heads / self.config.hidden_size)
             initialization.normal_(module.memory_values, std=1 / module.num_slots)
+        elif isinstance(module, GritNameNetwork):  # training fills the buffers with real names
+            initialization.normal_(module.lead_mark)
+            initialization.normal_(module.embeddings, std=len(module.centre) ** -0.5)
+            initialization.zeros_(module.centre)
+            initialization.ones_(module.scale_and_bias)
+            initialization.constant_(module.token_ids, NO_TOKEN)
+            initialization.zeros_(module.is_familiar)
+        elif isinstance(module, GritWordLocator | GritConfidenceHead):
+            for buffer in module.buffers():
+                initialization.zeros_(buffer)
 
     def _init_linear(self, linear: nn.Linear) -> None:
         """By the layer's name: for code outside it, transformers skips a parent that has no weights of its own."""
@@ -113,7 +126,8 @@ class GritPreTrainedModel(PreTrainedModel):
         elif re.search(r"(box_head.*\.layers\.2|\.attention_weights|\.token_proj)$", name):
             std = 0  # a box stays as it is, all samples weigh the same, and the backbone's class token adds nothing
         else:
-            initialization.xavier_uniform_(linear.weight)
+            ends_branch = re.fullmatch(r"caption_generator\..*\.(o_proj|fc2)", name)
+            initialization.xavier_uniform_(linear.weight, gain=self.config.branch_init_scale if ends_branch else 1)
             return
         initialization.normal_(linear.weight, std=std)
         if bias is not None:

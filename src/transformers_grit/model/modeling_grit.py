@@ -12,12 +12,15 @@ from transformers import Cache, DynamicCache
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .caption_generator import GritCaptionGenerator, VisualMemory, causal_mask
+from .confidence import GritConfidenceHead
 from .configuration_grit import GritConfig
 from .extractor import GritExtractedFeatures, GritExtractor
 from .fusion import GritVisualFeatures
 from .generation_grit import GritGenerationMixin, default_generation_config
 from .grid_network import GritGridNetwork
 from .modeling_base import GritPreTrainedModel
+from .name_network import GritNameNetwork
+from .word_locator import GritWordLocator
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
     from .pipeline_grit import GritCaptioningPipeline  # noqa: F401
@@ -37,8 +40,8 @@ class GritCaptioningOutput(ModelOutput):
         emotion_loss: The mean cross-entropy of the captions that have an emotion.
         hidden_states: The caption generator's embeddings and each layer's output, (captions, length, width).
         attentions: For each of its layers, the weights on the tokens, (captions, heads, length, tokens).
-        cross_attentions: For each layer, the weights on the grid's cells and then the regions, (captions, heads,
-            length, cells + regions). `GritVisualFeatures.columns` picks one set.
+        cross_attentions: For each layer, the weights on the grid's cells, the regions and the names, (captions,
+            heads, length, cells + regions + names). `GritVisualFeatures.columns` picks one set.
     """
 
     loss: Tensor | None = None
@@ -86,12 +89,16 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
                 config.name_or_path,
             )
         self.extractor = GritExtractor(config)
-        self.grid_network = GritGridNetwork(config, self.extractor.backbone.channels[-1]) if config.uses_grid else None
+        channels = self.extractor.backbone.channels[-1]
+        self.grid_network = GritGridNetwork(config, channels) if config.uses_grid else None
+        self.name_network = GritNameNetwork(config, channels) if config.num_names else None
         projects_regions = config.uses_regions and config.region_width != config.hidden_size
         self.region_proj = nn.Linear(config.region_width, config.hidden_size) if projects_regions else None
         self.caption_generator = GritCaptionGenerator(config)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self.emotion_head = nn.Linear(config.hidden_size, len(config.emotions)) if config.emotions else None
+        self.word_locator = GritWordLocator(config, channels) if config.word_locator else None
+        self.confidence_head = GritConfidenceHead(channels) if config.confidence_head else None
         self.generation_config = default_generation_config(config)
         self.post_init()
 
@@ -106,8 +113,12 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         pixel_values: Tensor | None = None,
         pixel_mask: Tensor | None = None,
         extracted_features: GritExtractedFeatures | None = None,
+        image_embeddings: Tensor | None = None,
     ) -> GritVisualFeatures:
-        """Encode images, given as pixels or as the stored output of `self.extractor`."""
+        """Encode images, given as pixels or as the stored output of `self.extractor`.
+
+        Names are chosen by the grid's class token, or by `image_embeddings` if training has hidden parts of that.
+        """
         if extracted_features is None:
             if pixel_values is None:
                 raise ValueError("GRIT needs an image: pass the pixel_values that the processor returns.")
@@ -118,7 +129,12 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             grid, grid_mask = self.grid_network(grid, grid_mask)
         if self.region_proj is not None:
             regions = self.region_proj(regions)
-        return GritVisualFeatures(grid, grid_mask, regions)
+        features = GritVisualFeatures(grid, grid_mask, regions)
+        if self.name_network is not None:
+            if image_embeddings is None:
+                image_embeddings = extracted_features.grid[:, 0]  # type: ignore[index]
+            features = self.name_network(features, image_embeddings)
+        return features
 
     def get_logits(
         self, hidden_states: Tensor, features: GritVisualFeatures, lm_head: Callable[[Tensor], Tensor] | None = None
@@ -129,7 +145,8 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             features: Of the captions' images, each of which has equally many consecutive captions.
             lm_head: A faster stand-in for `self.lm_head`.
         """
-        return (lm_head or self.lm_head)(hidden_states)
+        logits = (lm_head or self.lm_head)(hidden_states)
+        return logits if self.name_network is None else self.name_network.point(logits, hidden_states, features)
 
     def get_emotion_logits(self, features: GritVisualFeatures) -> Tensor | None:
         """(images, emotions), or `None` from a model without `config.emotions`."""

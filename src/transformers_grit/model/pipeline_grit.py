@@ -9,9 +9,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .downloads import TIMEOUT_SECONDS
 from .drawing import draw_words, preview_of
+from .named_things import confidence_signs, locate, tags
 from .pipeline_base import GritPipeline, Results, without_dropout
 from .pipeline_inputs import encode_prefix, prefix_of, prepare
 from .words import TokenEvidence, describe_words, pixel_corners, token_evidence
+
+DEFAULT_TAGS = 5
 
 
 class GritCaptioningPipeline(GritPipeline):
@@ -33,7 +36,9 @@ class GritCaptioningPipeline(GritPipeline):
             options: `batch_size`, `num_workers`, `timeout` (seconds for a URL), `text` or `prompt` (the start of the
                 caption; for a list of pictures also a list), `output_scores` (adds `"score"`), `output_words` (adds
                 `"words"`, each with its probability and box), `draw` (adds those and an `"image"` of them), and the
-                options of `generate`, directly or in `generate_kwargs`. All may be given to `pipeline` too.
+                options of `generate`, directly or in `generate_kwargs`. A model with names also takes `output_tags`
+                (adds that many `"tags"`, each with its label and score) and `output_confidence` (adds
+                `"confidence"`, in 0..1). All may be given to `pipeline` too.
         """
         inputs = self.pictures(inputs, images)
         for name in ("text", "prompt"):
@@ -58,11 +63,20 @@ class GritCaptioningPipeline(GritPipeline):
             raise ValueError(f"{', '.join(twice)} is given both directly and in generate_kwargs.")
         if text is not None and prompt is not None:
             raise ValueError("text and prompt are two names for the prefix; give one.")
+        self._check_outputs(options.get("output_tags"), options.get("output_confidence"))
         reading = {"prefix": prompt if text is None else text, "timeout": timeout, "draw": draw}
         reading = {name: value for name, value in reading.items() if value is not None}
         if "prefix" in reading:
             self._encode(reading["prefix"])  # so that a wrong one is reported before any picture is read
         return reading, options | generate_kwargs, {}
+
+    def _check_outputs(self, output_tags: Any, output_confidence: Any) -> None:
+        if output_tags is not None and (not isinstance(output_tags, int) or output_tags < 0):
+            raise ValueError(f"output_tags is the number of tags, not {output_tags!r}.")
+        if output_tags and not self.model.config.num_names:
+            raise ValueError("Tags need a model with names, such as grit-small.")
+        if output_confidence and not self.model.config.confidence_head:
+            raise ValueError("A confidence needs a model that was calibrated for it, such as grit-small.")
 
     def _encode(self, prefix: Any) -> list[int]:
         return encode_prefix(self.processor.tokenizer, prefix)
@@ -77,7 +91,13 @@ class GritCaptioningPipeline(GritPipeline):
         return inputs | {"prefixes": [prefix if own_prefix is None else own_prefix]}
 
     def _forward(
-        self, batch: dict[str, Any], output_scores: bool = False, output_words: bool = False, **options: Any
+        self,
+        batch: dict[str, Any],
+        output_scores: bool = False,
+        output_words: bool = False,
+        output_tags: int = 0,
+        output_confidence: bool = False,
+        **options: Any,
     ) -> dict[str, Any]:
         prefixes = [torch.tensor(self._encode(text), dtype=torch.long) for text in batch["prefixes"]]
         prefix_lengths = torch.tensor([len(prefix) for prefix in prefixes], device=self.device)
@@ -89,7 +109,8 @@ class GritCaptioningPipeline(GritPipeline):
         pixels = batch["pixel_values"], batch["pixel_mask"]
         with without_dropout(self.model):
             if output_words := output_words or "previews" in batch:
-                extracted, detections = self.model.extractor.features_and_detections(*pixels)
+                detects = self.model.config.uses_regions or self.model.config.word_locator
+                extracted, detections = self.model.extractor.features_and_detections(*pixels, detects)
                 features = self.model.get_visual_features(extracted_features=extracted)
             else:
                 features = self.model.get_visual_features(*pixels)
@@ -103,11 +124,32 @@ class GritCaptioningPipeline(GritPipeline):
             if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
                 outputs["emotion"] = emotion_logits.argmax(-1)
             if output_words:
-                evidence = token_evidence(self.model, features, generated.sequences)._asdict()
-                outputs |= {k: v.unflatten(0, (len(prefixes), -1)) for k, v in evidence.items() if v is not None}
-                outputs |= {} if detections is None else {"boxes": detections.boxes}
+                outputs |= self._word_evidence(features, detections, outputs["sequences"])
                 outputs |= {name: batch[name] for name in ("sizes", "previews") if name in batch}
+            if output_tags:
+                count = DEFAULT_TAGS if output_tags is True else output_tags
+                tokenizer = self.processor.tokenizer
+                outputs["tags"] = [tags(self.model, tokenizer, image, count) for image in features.image_embeddings]
+            if output_confidence:
+                outputs["confidence"] = self._confidence(features, outputs["sequences"])
         return outputs
+
+    def _word_evidence(self, features: Any, detections: Any, sequences: Tensor) -> dict[str, Tensor]:
+        """`sequences` is (pictures, captions, tokens), and so are the first axes of the log-probabilities."""
+        evidence = token_evidence(self.model, features, sequences.flatten(0, 1))._asdict()
+        outputs = {name: part.unflatten(0, sequences.shape[:2]) for name, part in evidence.items() if part is not None}
+        if self.model.word_locator is not None:
+            regions = [
+                locate(self.model, self.processor.tokenizer, caption[1:], image, detections._make(found))
+                for captions, image, *found in zip(sequences, features.image_embeddings, *detections, strict=True)
+                for caption in captions
+            ]
+            outputs["attention"] = torch.stack(regions).unflatten(0, sequences.shape[:2])
+        return outputs | ({"boxes": detections.boxes} if "attention" in outputs else {})
+
+    def _confidence(self, features: Any, sequences: Tensor) -> Tensor:
+        signs = confidence_signs(self.model, self.processor.tokenizer, features, sequences.flatten(0, 1))
+        return self.model.confidence_head(*signs).view(sequences.shape[:2])
 
     def _score(self, features: Any, sequences: Tensor, prefix_lengths: Tensor) -> Tensor:
         """Each caption's summed log-probabilities, from after its prefix up to and including `<eos>`."""
@@ -125,6 +167,10 @@ class GritCaptioningPipeline(GritPipeline):
         for index, caption in enumerate(captions):
             if "scores" in outputs:
                 caption["score"] = outputs["scores"][0, index].item()
+            if "confidence" in outputs:
+                caption["confidence"] = outputs["confidence"][0, index].item()
+            if "tags" in outputs:
+                caption["tags"] = outputs["tags"][0]
             if "emotion" in outputs:
                 caption["emotion"] = self.model.config.emotions[int(outputs["emotion"][0])]
             if "log_probs" in outputs:

@@ -31,7 +31,9 @@ class GritLibraryDetector(nn.Module):
         self.model = AutoModelForObjectDetection.from_config(detector)
 
     def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> tuple[Tensor, GritDetections]:
-        output = self.model(pixel_values, pixel_mask=pixel_mask, return_dict=True)
+        scale = pixel_values.new_tensor(self.config.region_pixel_scale)[:, None, None]
+        shift = pixel_values.new_tensor(self.config.region_pixel_shift)[:, None, None]
+        output = self.model(pixel_values * scale + shift, pixel_mask=pixel_mask, return_dict=True)
         logits = output.logits.float()
         # DETR has a last class for "no object". Its successors give each class a sigmoid of its own.
         has_background = logits.shape[-1] > self.model.config.num_labels

@@ -1,5 +1,6 @@
 """A word-level tokenizer that splits English as the release does (spaCy on lower-cased text), without spaCy."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -34,12 +35,22 @@ _SPLITS = (
     rf"[。？！，、；：「」『』（）]|[{UNSPACED_SCRIPTS}]\p{{M}}*",  # noqa: RUF001
 )
 _DROPPED = r"\A(?:[.,?!:;'`\-]|--|\.\.\.|''|``|[…¿¡。？！，、；：।؟،])\z"  # noqa: RUF001
+# The start of an English word that takes "an".
+VOWEL_SOUND = (
+    r"(?:hour|hono|honest|heir|herb|suv|rv|mp3|x ray|8"
+    r"|(?!uni[cfostv]|u[bkrst][aeiou]|ufo|usb|eu|ewe|one\b)[aeiou])"
+)
 
 
-def _word_level(vocab: Mapping[str, int], unk: str, bos: str, eos: str) -> Tokenizer:
+def _word_level(vocab: Mapping[str, int], unk: str, bos: str, eos: str, infers_articles: bool) -> Tokenizer:
     tokenizer = Tokenizer(models.WordLevel(dict(vocab), unk_token=unk))
     tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), normalizers.Lowercase(), normalizers.Replace(Regex("[\u2018\u2019]"), "'")]
+        [
+            normalizers.NFC(),
+            normalizers.Lowercase(),
+            normalizers.Replace(Regex("[\u2018\u2019]"), "'"),
+            *[normalizers.Replace(Regex(r"(?<!\S)an(?!\S)"), "a")] * infers_articles,
+        ]
     )
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
@@ -56,6 +67,7 @@ def _word_level(vocab: Mapping[str, int], unk: str, bos: str, eos: str) -> Token
             decoders.WordPiece(prefix="\0", cleanup=False),  # joins with spaces; no word has this prefix
             decoders.Fuse(),
             decoders.Replace(Regex(f"(?<=[{UNSPACED_SCRIPTS}]) (?=[{UNSPACED_SCRIPTS}])"), ""),
+            *[decoders.Replace(Regex(rf"(?<!\S)a(?= (?i:{VOWEL_SOUND}))"), "an")] * infers_articles,
         ]
     )
     return tokenizer
@@ -73,12 +85,17 @@ class GritTokenizer(TokenizersBackend):
     """Lower-cases a caption, splits it into words, drops punctuation and wraps it in `<bos>` and `<eos>`.
 
     Args:
-        vocab: The words in id order, or a mapping to their ids. It must hold the four special tokens.
+        vocab: The words in id order, or a mapping to their ids. It must hold the four special tokens. An entry may
+            be a phrase, such as "fire hydrant".
+        infers_articles: Whether "an" is read as "a", and written wherever the next word asks for it. A model then
+            need not know a copied name in order to get its article right.
     """
 
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
 
-    def __init__(self, vocab: Mapping[str, int] | Sequence[str] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, vocab: Mapping[str, int] | Sequence[str] | None = None, infers_articles: bool = False, **kwargs: Any
+    ) -> None:
         kwargs = SPECIAL_TOKENS | {"clean_up_tokenization_spaces": False} | kwargs
         specials = [str(kwargs[role]) for role in SPECIAL_TOKENS]
         vocab = specials if vocab is None else vocab
@@ -91,8 +108,11 @@ class GritTokenizer(TokenizersBackend):
         if missing := [token for token in specials if token not in vocab]:
             raise ValueError(f"The vocabulary lacks {', '.join(missing)}.")
         unk, _, bos, eos = specials
-        self._tokenizer = _word_level(vocab, unk, bos, eos)
-        super().__init__(**kwargs)
+        self._tokenizer = _word_level(vocab, unk, bos, eos, infers_articles)
+        self.infers_articles = infers_articles
+        super().__init__(**kwargs | ({"infers_articles": True} if infers_articles else {}))
+        # An added token is written as it is read, in lower case. A phrase with capitals is only written.
+        self.add_tokens([token for token in vocab if " " in token.strip() and token == token.lower()])
 
     def split_words(self, text: str) -> list[str]:
         """The words of `text`, known to the vocabulary or not."""
@@ -104,16 +124,29 @@ class GritTokenizer(TokenizersBackend):
 
         `GritTokenizer().extended(captions)` builds a vocabulary from nothing.
         """
+        chunks: Counter[str] = Counter()
+        articles: Counter[str] = Counter()
+        for caption in captions:
+            chunks.update(caption.split())
+            articles.update(re.findall(rf"(?<!\S)(an?) {VOWEL_SOUND}", caption.lower()) * self.infers_articles)
+        # In another language, "a" stands before a vowel as it is, or "an" is a word of its own.
+        is_english = articles["a"] <= articles["an"] and chunks["an"] <= 2 * articles["an"]
+        base = self.with_words([], self.infers_articles and is_english)
         vocab = self.get_vocab()
-        chunks = Counter(chunk for caption in captions for chunk in caption.split())
         counts: Counter[str] = Counter()
         for chunk, count in chunks.items():
-            for word in self.split_words(chunk):
+            for word in base.split_words(chunk):
                 counts[word] += count
         new_words = [word for word, count in counts.items() if count >= min_count and word not in vocab]
         new_words.sort(key=lambda word: (-counts[word], word))
+        return base.with_words(new_words)
+
+    def with_words(self, words: Iterable[str], infers_articles: bool | None = None) -> "GritTokenizer":
+        """A tokenizer with this one's ids, followed by those of the words and phrases that it lacks."""
+        vocab = self.get_vocab()
+        entries = list(dict.fromkeys([*sorted(vocab, key=vocab.__getitem__), *words]))
         specials = {role: getattr(self, role) for role in SPECIAL_TOKENS}
-        return type(self)([*sorted(vocab, key=vocab.__getitem__), *new_words], **specials)
+        return type(self)(entries, self.infers_articles if infers_articles is None else infers_articles, **specials)
 
     def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
         """As in transformers, but a new word matches only as a whole: "cat" does not split "cattle"."""

@@ -1,4 +1,4 @@
-"""Each word of a caption, with its probability and the region that the model attended to most when it wrote it."""
+"""Each word of a caption, with its probability and the region that it stands for."""
 
 import re
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ def describe_words(
     described = []
     for word, own in zip(words, steps, strict=True):
         box = None
-        if evidence.attention is not None and corners is not None:
+        if evidence.attention is not None and corners is not None and evidence.attention[own].any():
             region = most_attended(corners, evidence.attention[own].sum(0))
             box = dict(zip(CORNERS, map(round, corners[region].tolist()), strict=True))
         described.append({"word": word, "probability": evidence.log_probs[own].sum().exp().item(), "box": box})

@@ -14,6 +14,7 @@ from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
 from ..model.pipeline_base import without_dropout
 from .input_dropout import InputDropout
+from .names import draw_leads
 from .objective import Objective
 
 END = "<eos>"
@@ -21,17 +22,33 @@ LENGTH_GROUPS = 3
 
 
 class CaptionObjective(Objective):
-    """Adds the emotion loss of a grounded model to a loss on its captions."""
+    """Adds the emotion loss of a grounded model to a loss on its captions.
 
-    def __init__(self, model: Any, input_dropout: InputDropout | None = None) -> None:
+    A model with names takes `lead_share` of its leads from the captions, and has none for the rest. At 0 it chooses
+    its leads as it does when it captions.
+    """
+
+    def __init__(self, model: Any, input_dropout: InputDropout | None = None, lead_share: float = 0) -> None:
         super().__init__(model)
+        if lead_share and model.name_network is None:
+            raise ValueError("lead_share is for a model with names.")
+        self.lead_share = lead_share
         self.input_dropout = input_dropout or InputDropout()
         self.weights = {"caption": 1.0} | ({"emotion": 1.0} if model.config.emotions else {})
 
     def encode(self, batch: Batch) -> GritVisualFeatures:
         model = self.model
         extracted = batch.get("extracted_features") or model.extractor(batch["pixel_values"], batch.get("pixel_mask"))
-        return model.get_visual_features(extracted_features=self.input_dropout.of_features(extracted, model.config))
+        hidden = self.input_dropout.of_features(extracted, model.config)
+        whole = extracted.grid[:, 0] if model.config.num_names else None
+        return model.get_visual_features(extracted_features=hidden, image_embeddings=whole)
+
+    def led(self, features: GritVisualFeatures, input_ids: Tensor) -> GritVisualFeatures:
+        """`features` has a row for each caption."""
+        if not self.lead_share:
+            return features
+        network = self.model.name_network
+        return network.led_by(features, draw_leads(network, features.image_embeddings, input_ids, self.lead_share))
 
     def emotion_counts(self, batch: Batch) -> dict[str, float]:
         return {"emotion": int((batch["emotion_labels"] != IGNORE_INDEX).sum())} if "emotion" in self.weights else {}
@@ -56,9 +73,12 @@ class CrossEntropy(CaptionObjective):
         # Half of a batch of captions is padding, unless those of like length are run together.
         for rows, sizes in zip(order.chunk(LENGTH_GROUPS), lengths.cpu().chunk(LENGTH_GROUPS), strict=True):
             input_ids, targets = read[rows, : sizes[-1] - 1], batch["labels"][rows, 1 : sizes[-1]]
-            logits = self.model(
-                visual_memory=memory, input_ids=input_ids, image_index=batch["image_index"][rows]
-            ).logits
+            own = memory.select(batch["image_index"][rows])
+            own = own._replace(features=self.led(own.features, targets))
+            if own.features.lead_ids is not None:  # the generator has to see whether it has written its lead
+                written = batch["input_ids"][rows, : sizes[-1] - 1]
+                input_ids = written.where(written == own.features.lead_ids[:, None], input_ids)
+            logits = self.model(visual_memory=own, input_ids=input_ids).logits
             sums.append(F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="sum"))
         return {"caption": torch.stack(sums).sum()} | self.emotion_terms(features, batch)
 
@@ -95,8 +115,9 @@ class SelfCritical(CaptionObjective):
         reward: CiderReward,
         num_samples: int,
         input_dropout: InputDropout | None = None,
+        lead_share: float = 0,
     ) -> None:
-        super().__init__(model, input_dropout)
+        super().__init__(model, input_dropout, lead_share)
         self.tokenizer = tokenizer
         self.reward = reward
         self.num_samples = num_samples
@@ -109,6 +130,9 @@ class SelfCritical(CaptionObjective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config = self.model.config
         features = self.encode(batch)
+        if self.lead_share:
+            first_captions = torch.searchsorted(batch["image_index"], batch["image_index"].unique())
+            features = self.led(features, batch["input_ids"][first_captions])
         with without_dropout(self.model.caption_generator):
             sequences = self._draw(features)
             # One pass over the drawn captions gives their gradients; the search itself needs none.

@@ -103,9 +103,10 @@ class CaptionTraining:
     def _objective(self, stage: Stage) -> Objective:
         input_dropout = InputDropout(stage.hide_features, stage.hide_channels, stage.hide_words)
         if stage.objective == "cross_entropy":
-            return CrossEntropy(self.model, input_dropout)
+            return CrossEntropy(self.model, input_dropout, stage.lead_share)
         reward = CiderReward(self.corpus.references(), stage.reward_eos)
-        return SelfCritical(self.model, self.processor.tokenizer, reward, stage.num_samples, input_dropout)
+        tokenizer = self.processor.tokenizer
+        return SelfCritical(self.model, tokenizer, reward, stage.num_samples, input_dropout, stage.lead_share)
 
     def _cache(self, stage: Stage, dataset: Data | None) -> FeatureCache | None:
         if not stage.cache_features or not isinstance(dataset, Dataset):

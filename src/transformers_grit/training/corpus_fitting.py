@@ -10,6 +10,7 @@ from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
 from .corpus import CaptionCorpus
 from .initial_model import with_image_options
+from .names import mark_familiar
 from .recipe import Recipe, Stage
 from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_token_ids, widest_beam
 
@@ -26,12 +27,17 @@ def fit_to_corpus(
     if model.config.emotions:
         _check_emotions(model.config.emotions, corpus)
     vocabulary = recipe.vocabulary
-    if len(processor.tokenizer) == len(GritTokenizer()):
-        tokenizer = choose_tokenizer(None, corpus.captions(), "new", vocabulary.min_count, vocabulary.tokenizer)
+    if len(processor.tokenizer) == len(GritTokenizer()) + model.config.num_names:
+        if model.config.num_names and vocabulary.tokenizer:
+            raise ValueError("model.names are copied as whole words, so they can't go with vocabulary.tokenizer.")
+        current = processor.tokenizer if model.config.num_names else None
+        tokenizer = choose_tokenizer(current, corpus.captions(), "extend", vocabulary.min_count, vocabulary.tokenizer)
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         use_token_ids(model, tokenizer)
     else:
         tokenizer = adapt_vocabulary(model, processor, corpus.captions(), **vocabulary.model_dump()).tokenizer
+    if model.name_network is not None:
+        mark_familiar(model.name_network, tokenizer, corpus.captions())
     counts = TokenCounts.of(tokenizer, corpus.captions())
     _report_words(counts, len(tokenizer))
     _fit_length(model, counts, recipe.resolved_stages())

@@ -30,6 +30,7 @@ SHARD_SIZE = 256
 PARTS = ("grid", "regions")
 # The fields that change what the extractor computes without changing its weights.
 EXTRACTOR_FIELDS = ("backbone_config", "pyramid_scales", "num_attention_heads", "uses_grid")
+LIBRARY_FIELDS = ("backbone_image_size", "region_pixel_scale", "region_pixel_shift", "num_queries", "uses_regions")
 BOOKKEEPING = ("_name_or_path", "transformers_version", "dtype", "architectures", "auto_map", "processor_class")
 
 
@@ -108,6 +109,8 @@ def cache_features(model: Any, processor: Any, dataset: Dataset, root: Path, acc
     settings = [processor.image_processor, *(getattr(model.config, name) for name in EXTRACTOR_FIELDS)]
     if model.config.uses_backbone_class_token:  # only then, so that caches without it keep their names
         settings.append("backbone_class_token")
+    if model.config.backbone_image_size or model.config.region_config:
+        settings += [getattr(model.config, name) for name in LIBRARY_FIELDS]
     return cache_rows(dataset, compute, root / weights_digest(extractor, settings), accelerator)
 
 

@@ -5,14 +5,17 @@ import difflib
 import logging
 from typing import Any
 
-from ..hub.backbones import model_from_backbone
+from ..hub.backbones import detector_fields, fill_detector, model_from_backbone
 from ..hub.loading import StoredModel, find_model, load_detector
+from ..hub.names import add_names, read_names
 from ..hub.weights import load_whole_model
 from ..model.configuration_grit import GritConfig
 from ..model.image_processing_grit import DETECTION_SIZE, RELEASE_SIZE, GritImageProcessor
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
+from ..model.sentences import word_rules
 from ..model.tokenization_grit import GritTokenizer
+from .names import fill_names
 from .recipe import ModelOptions
 
 logger = logging.getLogger(__name__)
@@ -50,7 +53,7 @@ def load_pretrained(
 
 
 def new_model(model_class: Any, options: ModelOptions, **fields: Any) -> Any:
-    fields = options.config | fields | {"vocab_size": len(GritTokenizer())}  # until the captions have been read
+    fields = options.config | {"vocab_size": len(GritTokenizer())} | fields  # until the captions have been read
     if options.backbone is not None:
         return model_from_backbone(model_class, options.backbone, **fields)
     logger.warning("The recipe names neither model.pretrained nor model.backbone: all weights are random.")
@@ -87,12 +90,33 @@ def with_detector(
     return model
 
 
+def new_captioner(options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]:
+    image_processor, tokenizer = with_image_options(GritImageProcessor(), options), GritTokenizer()
+    fields: dict[str, Any] = {}
+    if options.detector is not None:
+        fields |= detector_fields(options.detector, image_processor.image_mean, image_processor.image_std)
+    if names := [name.lower() for name in read_names(options.names)] if options.names else []:
+        tokenizer = tokenizer.with_words(names, infers_articles=True)
+        fields |= {"num_names": len(names), "names_model": options.backbone, "vocab_size": len(tokenizer)}
+    model = new_model(GritForCaptioning, options, **fields)
+    if options.detector is not None:
+        fill_detector(model, options.detector)
+    if names:
+        fill_names(model, names, tokenizer)
+        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab())
+    return model, GritProcessor(image_processor, tokenizer)
+
+
 def initial_captioner(options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]:
-    """The starting model and its processor, whose vocabulary is empty unless the model can already caption."""
+    """The starting model and its processor, whose vocabulary has no words but names unless the model can caption."""
     check_config_keys(options.config)
     if options.pretrained is None:
-        return new_model(GritForCaptioning, options), GritProcessor(GritImageProcessor(), GritTokenizer())
-    stored = find_model(options.pretrained)
+        return new_captioner(options)
+    model, processor = _pretrained_captioner(find_model(options.pretrained), options)
+    return model, add_names(model, processor, read_names(options.names)) if options.names else processor
+
+
+def _pretrained_captioner(stored: StoredModel, options: ModelOptions) -> tuple[GritForCaptioning, GritProcessor]:
     if stored.config.is_detector:
         if options.detector is not None:
             raise ValueError(f"model.pretrained ({stored.source}) is a detector already; leave model.detector out.")

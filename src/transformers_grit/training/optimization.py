@@ -10,6 +10,8 @@ from torch import nn
 from ..model.swin import GritSwin
 from .recipe import Stage
 
+GENERATOR_MODULES = ("region_proj", "name_network", "caption_generator", "lm_head")
+
 
 def model_parts(model: Any) -> dict[str, list[nn.Module]]:
     """The parts that a recipe can name, those inside another after it. A part that the model lacks is empty."""
@@ -22,7 +24,7 @@ def model_parts(model: Any) -> dict[str, list[nn.Module]]:
         # A pyramid is new and serves the regions, so it trains with them and not with the pretrained backbone.
         "region_network": [model.extractor.region_network, getattr(backbone, "pyramid", None)],
         "grid_network": [getattr(model, name, None) for name in ("grid_network", "emotion_head")],
-        "caption_generator": [getattr(model, name, None) for name in ("region_proj", "caption_generator", "lm_head")],
+        "caption_generator": [getattr(model, name, None) for name in GENERATOR_MODULES],
         "detection_heads": [heads := getattr(model, "detection_heads", None)],
         "attribute_head": [getattr(heads, "attribute_head", None)],
     }

@@ -61,6 +61,7 @@ class ModelOptions(Options):
     pretrained: Location | None = None
     backbone: Location | None = None
     detector: Location | None = None
+    names: Location | None = None
     config: dict[str, Any] = {}
     image_size: dict[str, int] | None = None
     image_mean: tuple[float, float, float] | None = None
@@ -71,8 +72,10 @@ class ModelOptions(Options):
     def _one_start(self) -> Self:
         if self.pretrained and self.backbone:
             raise ValueError("give either pretrained or backbone; a pretrained model has its backbone")
-        if self.detector and not self.pretrained:
-            raise ValueError("detector replaces a pretrained captioner's; a new captioner names it as pretrained")
+        if self.detector and not (self.pretrained or self.backbone):
+            raise ValueError("detector goes with pretrained or backbone; a new captioner names ours as pretrained")
+        if self.names and not (self.pretrained or self.backbone):
+            raise ValueError("names need a pretrained model that has names, or SigLIP as the backbone")
         return self
 
 
@@ -119,6 +122,7 @@ class StageOptions(Options):
     hide_features: Share = 0
     hide_channels: Share = 0
     hide_words: Share = 0
+    lead_share: Annotated[float, Field(ge=0, le=1)] = 0
     cache_features: bool = False
     gradient_checkpointing: bool = False
     max_caption_tokens: Annotated[int, Field(ge=3)] = 54
@@ -139,6 +143,8 @@ class Stage(StageOptions):
             raise ValueError(f"cache_features needs `freeze: [{cached}]`, or the cached features would go stale")
         if self.objective == "detection" and (self.hide_features or self.hide_channels or self.hide_words):
             raise ValueError("hide_features, hide_channels and hide_words are for a captioner")
+        if self.objective == "detection" and self.lead_share:
+            raise ValueError("lead_share is for a captioner")
         if self.cache_features and self.augment:
             raise ValueError("cache_features stores each photo once, so it can't be combined with augment")
 

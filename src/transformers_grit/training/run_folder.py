@@ -21,8 +21,8 @@ FORMAT = 1
 RUN_FILE = "run.json"
 LOCK_FILE = ".lock"
 PROGRESS_FILE = "progress.json"
-# The path of `grit_mini()` holds a digest, which changes with each version of the package.
-BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-mini$)")
+# The path of a bundled model holds a digest, which changes with each version of the package.
+BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-(mini|small)$)")
 
 
 @dataclass

@@ -13,7 +13,9 @@ from transformers import AutoTokenizer, TokenizersBackend
 
 from ..model.generation_grit import RELEASE_SEARCH
 from ..model.processing_grit import GritProcessor
+from ..model.sentences import word_rules
 from ..model.tokenization_grit import SPECIAL_TOKENS, GritTokenizer, masked_token_ids
+from .names import move_names
 
 logger = logging.getLogger(__name__)
 
@@ -102,6 +104,9 @@ def use_token_ids(model: Any, tokenizer: Any) -> None:
         for settings in (model.config, model.generation_config):
             setattr(settings, name, getattr(tokenizer, name))
     model.generation_config.suppress_tokens = masked_token_ids(tokenizer)
+    if getattr(model.generation_config, "no_repeat_words", None):
+        is_english = getattr(tokenizer, "infers_articles", False)
+        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab()) if is_english else None
     if (model.generation_config.num_beams or RELEASE_SEARCH["num_beams"]) > widest_beam(model):
         model.generation_config.num_beams = widest_beam(model)
 
@@ -118,6 +123,8 @@ def _move_rows(model: Any, old: Any, new: Any) -> None:
     # New words differ from each other as inputs, and start as unlikely as the average word as outputs.
     model.get_input_embeddings().weight.normal_().mul_(inputs.std(0)).add_(inputs.mean(0))[targets] = inputs[origins]
     model.get_output_embeddings().weight.copy_(outputs.mean(0))[targets] = outputs[origins]
+    if model.name_network is not None:
+        move_names(model.name_network, {source: target for target, source in rows.items()})
     logger.info("Vocabulary: %d tokens, of which %d are new.", len(new), len(new) - len(rows))
 
 

@@ -47,7 +47,7 @@ def load_captions(source: CaptionSource | str | os.PathLike[str], **options: Any
         raise ValueError(f"{source.path} has no split named train, validation or test; rename its splits.")
     if len(splits) == 1 and "train" not in splits:
         logger.warning("%s holds only a %s split. To train on it, set `validation_size`.", source.path, *splits)
-    ordered = {name: _as_requested(splits[name], source.streaming) for name in SPLITS if name in splits}
+    ordered = {name: _as_requested(splits[name], name, source) for name in SPLITS if name in splits}
     return IterableDatasetDict(ordered) if source.streaming else DatasetDict(ordered)
 
 
@@ -64,14 +64,14 @@ def load_split(
     if list(splits) == [UNSPLIT] and not source.validation_size and wanted in SPLITS:
         if wanted != "train":
             logger.warning("%s names no splits, so all of it serves as %s.", source.path, wanted)
-        return _as_requested(splits[UNSPLIT], source.streaming)
+        return _as_requested(splits[UNSPLIT], wanted, source)
     is_lone_file = len(splits) == 1 and Path(source.path).expanduser().is_file()
     if source.validation_size or ((len(splits) > 1 or wanted not in splits) and not is_lone_file):
         splits = _for_training(splits, source.validation_size)
     if wanted not in splits:
         names = sorted(splits, key=lambda name: SPLITS.index(name) if name in SPLITS else len(SPLITS))
         raise ValueError(f"{source.path} has no split {split!r}. It has: {', '.join(names)}.")
-    return _as_requested(splits[wanted], source.streaming)
+    return _as_requested(splits[wanted], wanted, source)
 
 
 def _as_source(source: CaptionSource | str | os.PathLike[str], options: dict[str, Any]) -> CaptionSource:
@@ -79,8 +79,10 @@ def _as_source(source: CaptionSource | str | os.PathLike[str], options: dict[str
     return CaptionSource.model_validate(fields | options)
 
 
-def _as_requested(dataset: Dataset | IterableDataset, streaming: bool) -> Dataset | IterableDataset:
-    if streaming and isinstance(dataset, Dataset):
+def _as_requested(dataset: Dataset | IterableDataset, split: str, source: CaptionSource) -> Dataset | IterableDataset:
+    if split == "train" and (limit := source.max_train_images):
+        dataset = dataset.take(min(limit, len(dataset)) if isinstance(dataset, Dataset) else limit)
+    if source.streaming and isinstance(dataset, Dataset):
         return dataset.to_iterable_dataset(num_shards=min(len(dataset), _LOCAL_STREAM_SHARDS))
     return dataset
 

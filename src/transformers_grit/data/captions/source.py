@@ -3,7 +3,7 @@
 import codecs
 from typing import Literal
 
-from pydantic import field_validator
+from pydantic import PositiveInt, field_validator
 
 from ..common.source import Source
 
@@ -17,6 +17,7 @@ class CaptionSource(Source):
         caption_column: The column of captions.
         id_column: The column of image ids.
         encoding: The text encoding of the annotation files.
+        max_train_images: Keeps only the first so many images of the training split.
         streaming: Whether to return iterable data sets. Hub data and WebDataset shards are then read as they are used.
     """
 
@@ -25,6 +26,7 @@ class CaptionSource(Source):
     caption_column: str | None = None
     id_column: str | None = None
     encoding: str | None = None
+    max_train_images: PositiveInt | None = None
     streaming: bool = False
 
     @field_validator("encoding")

@@ -1,0 +1,105 @@
+"""The names that a captioner can copy: reading a list of them, and embedding them with SigLIP's text tower."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm.auto import tqdm
+from transformers import AutoModel, PreTrainedTokenizerFast
+
+from ..files import open_text
+from ..model.processing_grit import GritProcessor
+from ..model.sentences import word_rules
+from ..model.tokenization_grit import VOWEL_SOUND, GritTokenizer
+
+logger = logging.getLogger(__name__)
+
+MAX_NAMES = 50_000
+MAX_NAME_LENGTH = 100
+BATCH_SIZE = 32
+LIST_MARK = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
+
+
+def read_names(path: str | os.PathLike[str]) -> list[str]:
+    """The names in a text file, one a line. Empty lines, `#` comments and a list's bullets are passed over."""
+    with open_text(path) as file:
+        lines = [line.strip().strip(",;").strip() for line in file]
+    names = [LIST_MARK.sub("", line).strip('"') for line in lines if not line.startswith("#")]
+    if table := next((name for name in names if re.search(r"[,;\t]", name)), None):
+        raise ValueError(f"{path} must have one name a line, but {table[:60]!r} has a comma, semicolon or tab.")
+    if not (names := checked_names(names)):
+        raise ValueError(f"{path} has no names. Write one on each line.")
+    return names
+
+
+def checked_names(names: Iterable[str]) -> list[str]:
+    """`names` with single spaces, and each only once whatever its case."""
+    if isinstance(names, str | os.PathLike):
+        raise TypeError("names must be a list of names. `read_names` reads a file of them.")
+    unique: dict[str, str] = {}
+    for name in filter(None, (" ".join(name.split()) for name in names)):
+        if len(name) > MAX_NAME_LENGTH:
+            raise ValueError(f"A name has at most {MAX_NAME_LENGTH} characters; {name[:40]!r}... has {len(name)}.")
+        unique.setdefault(name.lower(), name)
+        if len(unique) > MAX_NAMES:
+            raise ValueError(f"There are more than {MAX_NAMES:,} names, which is the limit.")
+    return list(unique.values())
+
+
+def photo_of(name: str) -> str:
+    return f"a photo of {'an' if re.match(VOWEL_SOUND, name.lower()) else 'a'} {name.lower()}"
+
+
+class TextTower:
+    """Embeds texts in the space of an image-text model's photos."""
+
+    def __init__(self, name: str) -> None:
+        self.model = AutoModel.from_pretrained(name, dtype=torch.float32)
+        if not hasattr(self.model, "logit_bias"):
+            raise ValueError(f"Names need a SigLIP model with both towers, and {name} is none.")
+        self.tokenizer = PreTrainedTokenizerFast.from_pretrained(name)  # SigLIP's own class needs sentencepiece
+
+    @property
+    def scale_and_bias(self) -> Tensor:
+        return torch.cat([self.model.logit_scale.exp(), self.model.logit_bias]).detach()
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """(texts, channels), of unit length"""
+        # SigLIP reads its last position, and was trained with the padding in view.
+        length = self.model.config.text_config.max_position_embeddings
+        ids = self.tokenizer(list(texts), padding="max_length", max_length=length, truncation=True).input_ids
+        batches = tqdm(torch.tensor(ids).split(BATCH_SIZE), desc="Embedding names", delay=2, disable=None)
+        return F.normalize(torch.cat([self.model.text_model(batch).pooler_output for batch in batches]), dim=-1)
+
+
+@torch.no_grad()
+def add_names(model: Any, processor: GritProcessor, names: Iterable[str]) -> GritProcessor:
+    """Let a model with names, such as grit-small, use further ones. Nothing is trained.
+
+    `model` is changed in place, and the result is the processor that goes with it. A name is written as it is given,
+    unless the vocabulary has it already. Add names before `quantize`.
+    """
+    network, tokenizer = model.name_network, processor.tokenizer
+    if network is None or not isinstance(tokenizer, GritTokenizer):
+        raise ValueError("Only a model with names and a vocabulary of whole words, such as grit-small, takes names.")
+    vocabulary, taken = {token.lower(): token for token in tokenizer.get_vocab()}, set(network.token_ids.tolist())
+    spelled = [vocabulary.get(name.lower(), name) for name in checked_names(names)]
+    taken |= set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    if not (new := [name for name in spelled if tokenizer.convert_tokens_to_ids(name) not in taken]):
+        return processor
+    embeddings = TextTower(model.config.names_model)([photo_of(name) for name in new])
+    tokenizer, known = tokenizer.with_words(new), len(tokenizer)
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    for rows in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
+        rows[known:] = rows[:known].mean(0)
+    network.extend(embeddings, torch.tensor(tokenizer.convert_tokens_to_ids(new)))
+    if getattr(model.generation_config, "no_repeat_words", None):
+        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab())
+    logger.info("Names added: %d.", len(new))
+    return GritProcessor(processor.image_processor, tokenizer)

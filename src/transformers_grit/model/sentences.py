@@ -1,0 +1,64 @@
+"""Keeps a search from writing a word twice, or from stopping in mid-phrase. It is for English captions."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor
+
+# No caption ends with one of these.
+OPENING_WORDS = frozenset("a an the of at to and or with is are his her their its next".split())  # noqa: SIM905
+# Any caption may need one of these more than once.
+SMALL_WORDS = OPENING_WORDS | {"in", "on"}
+IRREGULAR_PLURALS = {
+    **{"men": "man", "women": "woman", "children": "child", "people": "person", "geese": "goose", "mice": "mouse"},
+    **{"knives": "knife", "leaves": "leaf", "shelves": "shelf", "wolves": "wolf", "calves": "calf", "feet": "foot"},
+}
+
+
+def singulars(word: str) -> list[str]:
+    """What `word` may be the plural of. Most of these are no words; look them up."""
+    if word in IRREGULAR_PLURALS:
+        return [IRREGULAR_PLURALS[word]]
+    endings = {"s": "", "es": "", "ies": "y"}
+    return [word.removesuffix(end) + new for end, new in endings.items() if word.endswith(end) and len(word) > 3]
+
+
+def word_rules(vocabulary: dict[str, int]) -> dict[str, Any]:
+    """The value of the generation option `no_repeat_words` for a vocabulary of whole words and phrases."""
+    tokens_with: dict[str, set[int]] = defaultdict(set)
+    for token, index in vocabulary.items():
+        for word in set(token.lower().split()) - SMALL_WORDS:
+            tokens_with[next((stem for stem in singulars(word) if stem in vocabulary), word)].add(index)
+    return {
+        "small": sorted(vocabulary[word] for word in SMALL_WORDS & vocabulary.keys()),
+        "opening": sorted(vocabulary[word] for word in OPENING_WORDS & vocabulary.keys()),
+        "sharing": sorted(sorted(tokens) for tokens in tokens_with.values() if len(tokens) > 1),
+    }
+
+
+class NoRepeatWordsLogitsProcessor(LogitsProcessor):
+    """Forbids a token that has been written, and any that shares a word with it, such as its plural.
+
+    Args:
+        rules: From `word_rules`: the `small` tokens, which may come again though not at once; the `opening` ones,
+            which may not come last; and the groups of tokens `sharing` a word.
+    """
+
+    def __init__(self, rules: dict[str, Any], eos_token_id: int | list[int]) -> None:
+        self.small, self.opening = torch.tensor(rules["small"]), torch.tensor(rules["opening"])
+        self.eos_ids = torch.tensor(eos_token_id).flatten()
+        self.num_groups = len(rules["sharing"])
+        pairs = [(token, group) for group, tokens in enumerate(rules["sharing"]) for token in tokens]
+        self.tokens, self.groups = torch.tensor(pairs, dtype=torch.long).view(-1, 2).unbind(1)
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        tokens, groups, small, opening, eos_ids = (
+            part.to(scores.device) for part in (self.tokens, self.groups, self.small, self.opening, self.eos_ids)
+        )
+        written = torch.zeros_like(scores).scatter_(1, input_ids, (~torch.isin(input_ids, small)).to(scores.dtype))
+        used_groups = written.new_zeros(len(written), self.num_groups).index_add_(1, groups, written[:, tokens])
+        forbidden = written.index_add_(1, tokens, used_groups[:, groups]).scatter_(1, input_ids[:, -1:], 1) > 0
+        forbidden[:, eos_ids] = torch.isin(input_ids[:, -1:], opening)
+        return scores.masked_fill(forbidden, -torch.inf)

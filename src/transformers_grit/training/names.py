@@ -1,0 +1,44 @@
+"""A captioner's names in training: a new model's list, their tokens, and the leads that teach it to copy them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..hub.names import TextTower, photo_of
+from ..model.name_network import NO_LEAD, NO_TOKEN
+
+# So many uses teach a model when to write a name.
+FAMILIAR_COUNT = 20
+
+
+def fill_names(model: Any, names: Sequence[str], tokenizer: Any) -> None:
+    """Give a new model's name network its names."""
+    network, tower = model.name_network, TextTower(model.config.names_model)
+    network.embeddings.copy_(tower([photo_of(name) for name in names]))
+    network.centre.copy_(network.embeddings.mean(0))
+    network.scale_and_bias.copy_(tower.scale_and_bias)
+    network.token_ids.copy_(torch.tensor(tokenizer.convert_tokens_to_ids(list(names))))
+
+
+def mark_familiar(network: Any, tokenizer: Any, captions: Iterable[str]) -> None:
+    counts = Counter(token for caption in captions for token in tokenizer(caption, verbose=False).input_ids)
+    network.is_familiar |= torch.tensor([counts[token] >= FAMILIAR_COUNT for token in network.token_ids.tolist()])
+
+
+def move_names(network: Any, new_ids: dict[int, int]) -> None:
+    """Follow a change of vocabulary. A name that it has lost is still read, but can't be written."""
+    network.token_ids.copy_(torch.tensor([new_ids.get(token, NO_TOKEN) for token in network.token_ids.tolist()]))
+
+
+def draw_leads(network: Any, image_embeddings: Tensor, input_ids: Tensor, share: float) -> Tensor:
+    """For `share` of the captions, the name in it that fits its image best; for the rest, `NO_LEAD`."""
+    is_used = torch.isin(network.token_ids, input_ids).nonzero()[:, 0]
+    if not len(is_used):
+        return input_ids.new_full((len(input_ids),), NO_LEAD)
+    contains = (input_ids[..., None] == network.token_ids[is_used]).any(1)
+    logits = network.match(image_embeddings, network.embeddings[is_used]).masked_fill(~contains, -torch.inf)
+    is_led = contains.any(1) & (torch.rand(len(input_ids), device=input_ids.device) < share)
+    return is_used[logits.argmax(1)].where(is_led, NO_LEAD)
