@@ -37,6 +37,8 @@ extras = {
     ],
     "heic": ["pillow-heif>=1.0"],
     "demo": ["gradio>=6.0"],
+    "serve": ["fastapi>=0.115", "pydantic>=2.10", "uvicorn>=0.32"],
+    "export": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.7"],
     "java": ["pycocoevalcap==1.2"],
 }
 extras["train"] = [*extras["eval"], "peft>=0.22"]
@@ -46,6 +48,8 @@ extras["dev"] = [
     *extras["java"],
     *extras["heic"],
     *extras["demo"],
+    *extras["serve"],
+    *extras["export"],
     "hypothesis",
     "mypy",
     "omegaconf",

@@ -30,10 +30,10 @@ AUTO_CLASSES = [AutoConfig, AutoModelForImageTextToText, AutoProcessor, AutoToke
 OUR_CLASSES = [GritConfig, GritForCaptioning, GritProcessor, GritTokenizer, GritImageProcessor]
 
 WITHOUT_THE_PACKAGE = """
-import json, sys
+import json, runpy, sys
 
 sys.modules["transformers_grit"] = None  # importing it now fails
-import torch, transformers
+import huggingface_hub, PIL.Image, torch, transformers
 from transformers import pipeline
 
 transformers.logging.disable_progress_bar()
@@ -54,6 +54,15 @@ seen |= {"classes": [type(item).__name__ for item in loaded], "folder": caption(
 drawn["image"].save(f"{out}/drawn.png")
 print("FROM THE HUB", file=sys.stderr)
 seen["hub"] = caption("someone/tiny-grit")
+
+repository = huggingface_hub.snapshot_download("someone/tiny-grit", local_dir=f"{out}/repository")
+handler = runpy.run_path(f"{repository}/handler.py")["EndpointHandler"](repository)
+parameters = {"min_new_tokens": 6, "max_new_tokens": 6}
+seen["handler"] = handler({"inputs": PIL.Image.open(picture), "parameters": parameters})
+try:
+    handler({"inputs": picture})
+except ValueError as error:
+    seen["handler_on_a_path"] = str(error)
 
 model = transformers.AutoModelForImageTextToText.from_pretrained("someone/tiny-grit", trust_remote_code=True)
 processor = transformers.AutoProcessor.from_pretrained("someone/tiny-grit", trust_remote_code=True)
@@ -115,9 +124,13 @@ def test_auto_classes_load_without_the_package(bare_run):
     assert bare_run.seen["classes"] == [ours.__name__ for ours in OUR_CLASSES]
 
 
-@pytest.mark.parametrize("source", ["folder", "hub", "by_model", "by_pipeline"])
+@pytest.mark.parametrize("source", ["folder", "hub", "by_model", "by_pipeline", "handler"])
 def test_the_caption_is_the_same_without_the_package(bare_run, tiny_folder, pictures, source):
     assert bare_run.seen[source] == caption(tiny_folder, pictures[0])
+
+
+def test_the_handler_opens_no_path(bare_run):
+    assert "Paths and URLs are not read" in bare_run.seen["handler_on_a_path"]
 
 
 def test_the_drawing_is_the_same_without_the_package(bare_run, tiny_folder, pictures):

@@ -17,6 +17,7 @@ from .download import download
 from .evaluate import evaluate
 from .push import push
 from .score import score
+from .serve import serve
 from .train import CONTEXT_SETTINGS, train
 
 
@@ -47,6 +48,7 @@ command()(score)
 command(context_settings=CONTEXT_SETTINGS)(train)
 command()(push)
 command()(demo)
+command()(serve)
 
 
 @app.callback()

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .downloads import TIMEOUT_SECONDS
 from .drawing import draw_words, preview_of
+from .endpoint import answer_together, read_request
 from .named_things import confidence_signs, locate, tags
 from .pipeline_base import GritPipeline, Results, without_dropout
 from .pipeline_inputs import encode_prefix, prefix_of, prepare
@@ -48,6 +49,10 @@ class GritCaptioningPipeline(GritPipeline):
                     raise ValueError(f"A list of {len(prefixes)} prefixes needs a list of as many pictures.")
                 inputs = [{"images": item, "text": text} for item, text in zip(inputs, prefixes, strict=True)]
         return super().__call__(inputs, **options)
+
+    def answer(self, request: Any) -> Results:
+        """Answer a stranger's `{"inputs": ..., "parameters": {...}}`. Unlike a call, it opens no path or URL."""
+        return answer_together(self, [read_request(request, self.processor.image_processor)])[0]
 
     def _sanitize_parameters(
         self,

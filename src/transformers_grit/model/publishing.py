@@ -21,6 +21,21 @@ from .tokenization_grit import GritTokenizer
 logger = logging.getLogger(__name__)
 
 WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+# Inference Endpoints loads the handler as a lone script, which can't import the files beside it as a package.
+HANDLER = '''"""Runs this model on Hugging Face Inference Endpoints. endpoint.py lists the parameters."""
+
+from transformers import pipeline
+
+
+class EndpointHandler:
+    def __init__(self, path="."):
+        self.pipeline = pipeline("image-to-text", model=path, trust_remote_code=True)
+
+    def __call__(self, data):
+        return self.pipeline.answer(data)
+'''
+REQUIREMENTS = "pillow>=11.3\ntimm>=1.0.20\ntorch>=2.11\ntorchvision>=0.26\ntransformers>=5.27,<6\n"
+ENDPOINT_FILES = {"handler.py": HANDLER, "requirements.txt": REQUIREMENTS}
 
 
 class Repository:
@@ -57,7 +72,7 @@ class Repository:
         return card if GENERATED not in card.text and card.text.strip() else None
 
     def commit(self, folder: Path, message: str | None = None, description: str | None = None) -> CommitInfo:
-        """Send the folder's files. A generated card does not replace a person's."""
+        """Send the folder's files. A generated card does not replace a person's, nor ours their endpoint's files."""
         paths = (path for path in folder.rglob("*") if path.is_file())
         files: dict[str, Any] = {path.relative_to(folder).as_posix(): path for path in paths}
         if CARD in files:
@@ -68,6 +83,8 @@ class Repository:
             # Weights that were sharded differently would be loaded in place of these. An adapter replaces none.
             has_weights = any(map(WEIGHTS.fullmatch, files))
             old = self.api.list_repo_files(self.repo_id, revision=self.revision) if has_weights else []
+            if "endpoint.py" in files and has_weights:
+                files = {name: text.encode() for name, text in ENDPOINT_FILES.items() if name not in old} | files
             stale = [CommitOperationDelete(name) for name in old if WEIGHTS.fullmatch(name) and name not in files]
             return self.api.create_commit(
                 self.repo_id,
