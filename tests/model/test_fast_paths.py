@@ -282,3 +282,14 @@ def test_an_int8_model_can_be_copied_saved_and_piped(tiny_folder, tiny_processor
 def test_quantize_says_what_it_needs(make_model):
     with pytest.raises(ValueError, match="float32 model on the CPU"):
         quantize(make_model().bfloat16())
+
+
+def test_an_int8_model_loads_a_state_dict(make_model, tiny_processor, pictures):
+    source, target = quantize(make_model()), quantize(make_model(seed=1))
+    inputs = tiny_processor(images=pictures[0], text="a dog", return_tensors="pt")
+    target(**inputs)  # whatever is kept from the old weights must go
+    target.load_state_dict(source.state_dict())
+    torch.testing.assert_close(target(**inputs).logits, source(**inputs).logits, atol=1e-3, rtol=1e-3)
+    name = next(f"{name}.weight" for name, module in source.named_modules() if hasattr(module, "integers"))
+    with pytest.raises(RuntimeError, match="Missing key"):
+        target.load_state_dict({k: v for k, v in source.state_dict().items() if k != name})

@@ -51,6 +51,16 @@ def test_the_weights_are_those_that_attention_applies(make_model, tiny_processor
     torch.testing.assert_close(evidence.attention, torch.stack(applied).mean(0).view(4, 4, 6))
 
 
+def test_threads_keep_their_own_options(make_model, tiny_processor, pictures):
+    captioner = captioner_of(make_model(), tiny_processor)
+
+    def caption(number):
+        return captioner(pictures[number % 4], output_words=number % 2 == 0, num_beams=1 + number % 3)
+
+    with ThreadPoolExecutor(6) as threads:
+        assert list(threads.map(caption, range(6))) == list(map(caption, range(6)))
+
+
 def test_threads_can_share_a_pipeline(make_model, tiny_processor, pictures):
     captioner = captioner_of(make_model(), tiny_processor)
     together = threading.Barrier(2)

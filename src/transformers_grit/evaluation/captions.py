@@ -60,6 +60,8 @@ def caption_dataset(
         if processor.tokenizer.get_vocab() != tokenizer.get_vocab():
             raise ValueError(f"An ensemble needs one vocabulary, but that of {model.name_or_path} differs.")
         model.config.padded_batches |= release_protocol
+        if release_protocol:
+            processor.image_processor.use_colour_profiles = False
     # nocaps' rule stands in for the release's usual one. A model with a size of its own keeps that.
     sizes = [NOCAPS_SIZE if nocaps and p.image_processor.size == RELEASE_SIZE else None for p in processors]
 

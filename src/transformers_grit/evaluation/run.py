@@ -37,7 +37,7 @@ class Evaluation:
     Attributes:
         source: The options of a caption or detection source, other than its path, which is `data`.
         folder: A new or empty one, for the results.
-        release_protocol: Whether batches are padded and repeated words collapsed, as in the release.
+        release_protocol: Whether batches are padded, colour profiles ignored and repeats collapsed, as in the release.
     """
 
     data: str
@@ -81,6 +81,8 @@ class Evaluation:
 
     def of_detector(self, model: Any, image_processor: Any) -> Scores | None:
         model.config.padded_batches |= self.release_protocol
+        if self.release_protocol:
+            image_processor.use_colour_profiles = False
         source = self.source | {"path": self.data, "decode_photos": self.skip_broken}
         label_map = {name: index for index, name in model.config.id2label.items()}
         data = load_detection(source, label_map=label_map, attributes=[], split=self.split)

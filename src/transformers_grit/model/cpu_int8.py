@@ -47,17 +47,29 @@ class GritInt8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        weight = linear.weight.detach()
-        scales = weight.abs().amax(1).clamp(min=SMALLEST_RANGE) / WEIGHT_LIMIT
-        self.register_buffer("integers", (weight / scales[:, None]).round().to(torch.int8), persistent=False)
-        self.register_buffer("scales", scales, persistent=False)
         self.bias = None if linear.bias is None else nn.Parameter(linear.bias.detach().clone(), requires_grad=False)
         self.register_state_dict_post_hook(_store_weight)
-        self._pack()
+        self._take(linear.weight.detach())
 
     @property
     def weight(self) -> Tensor:
         return self.integers * self.scales[:, None]
+
+    def _take(self, weight: Tensor) -> None:
+        scales = weight.abs().amax(1).clamp(min=SMALLEST_RANGE) / WEIGHT_LIMIT
+        self.register_buffer("integers", (weight / scales[:, None]).round().to(torch.int8), persistent=False)
+        self.register_buffer("scales", scales, persistent=False)
+        self._pack()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        *_, missing, _, errors = arguments
+        if (weight := state.pop(name := f"{prefix}weight", None)) is None:
+            missing.append(name)
+        elif weight.shape != self.integers.shape:
+            errors.append(f"size mismatch for {name}: {weight.shape} is given for {self.integers.shape}.")
+        else:
+            self._take(weight.detach().to("cpu", torch.float32))
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def _pack(self) -> None:
         if INT8_AS_CONVOLUTION:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from huggingface_hub.utils import httpx
 
 TIMEOUT_SECONDS = 60.0
+MAX_TIMEOUT_SECONDS = 86_400
 MAX_DOWNLOAD_BYTES = 200_000_000
 HEADERS = {"User-Agent": "transformers-grit", "Accept-Encoding": "identity"}
 
@@ -17,6 +18,8 @@ def is_web_address(name: object) -> bool:
 
 def download(url: str, timeout: float = TIMEOUT_SECONDS, max_bytes: int = MAX_DOWNLOAD_BYTES) -> bytes:
     """`timeout` is for the whole download."""
+    if not 0 <= timeout <= MAX_TIMEOUT_SECONDS:
+        raise ValueError(f"timeout is {timeout}; the limit is {MAX_TIMEOUT_SECONDS} seconds.")
     content: Future[bytes] = Future()
 
     def fetch() -> None:

@@ -52,6 +52,9 @@ NEUTRAL_OPTIONS = {
 LENGTH_OPTIONS = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
 BY_STEP = ("output_scores", "output_attentions")
 UNKNOWN_TOKEN_ID = 0
+# A search's memory grows with the squares of these.
+MAX_TOKENS = 1024  # of a prefix, and again of what follows it
+MAX_BEAMS = 1000
 
 
 def default_generation_config(config: GritConfig, suppress_tokens: Sequence[int] | None = None) -> GenerationConfig:
@@ -91,9 +94,15 @@ def resolve_options(model: Any, prefix_length: int, given: dict[str, Any]) -> di
         one_beam = given.get("do_sample") or "streamer" in given
         options["num_beams"] = 1 if one_beam else max(options["num_beams"], options["num_return_sequences"])
 
-    for name in ("num_beams", "num_return_sequences", "max_new_tokens"):
+    for name, limit in {
+        "num_return_sequences": MAX_BEAMS,
+        "num_beams": MAX_BEAMS,
+        "max_new_tokens": MAX_TOKENS,
+    }.items():
         if options[name] < 1:
             raise ValueError(f"{name} must be at least 1, not {options[name]}.")
+        if not options[name] <= limit:
+            raise ValueError(f"{name} is {options[name]}; the limit is {limit}.")
     for smaller, larger in (("min_new_tokens", "max_new_tokens"), ("num_return_sequences", "num_beams")):
         samples_freely = larger == "num_beams" and options.get("do_sample")
         if options[smaller] > options[larger] and not samples_freely:
@@ -137,7 +146,8 @@ def prepare_prefix(
     real = input_ids != config.pad_token_id if attention_mask is None else attention_mask.bool()
     markers = (config.bos_token_id, config.eos_token_id)
     texts = [[i for i in row[keep].tolist() if i not in markers] for row, keep in zip(input_ids, real, strict=True)]
-    longest = max(map(len, texts))
+    if (longest := max(map(len, texts))) > MAX_TOKENS:
+        raise ValueError(f"The prefix has {longest} tokens; the limit is {MAX_TOKENS}.")
     rows = [[config.pad_token_id] * (longest - len(text)) + [config.bos_token_id, *text] for text in texts]
     prefix = torch.tensor(rows, device=like.device).expand(len(like), -1)
     if all(len(text) == longest for text in texts):

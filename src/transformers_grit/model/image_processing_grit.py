@@ -44,9 +44,11 @@ class GritImageProcessor(BaseImageProcessor):
         size: `{"max_height", "max_width"}` scales up or down to fit that box, as the release does.
             `{"shortest_edge", "longest_edge"}` scales the short side and caps the long one; with `"multiple": 32`
             it also floors both, as the release does for nocaps. `{"height", "width"}` stretches to that size.
+        use_colour_profiles: Whether a picture's profile converts it to sRGB. The release ignores profiles.
     """
 
     model_input_names = ["pixel_values", "pixel_mask"]  # noqa: RUF012
+    use_colour_profiles = True
 
     def __init__(
         self,
@@ -55,6 +57,7 @@ class GritImageProcessor(BaseImageProcessor):
         resample: int = Image.Resampling.BICUBIC,
         image_mean: Sequence[float] = tuple(IMAGENET_DEFAULT_MEAN),
         image_std: Sequence[float] = tuple(IMAGENET_DEFAULT_STD),
+        use_colour_profiles: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -64,6 +67,8 @@ class GritImageProcessor(BaseImageProcessor):
         self.resample = int(resample)
         self.image_mean = list(image_mean)
         self.image_std = list(image_std)
+        if not use_colour_profiles:  # only then is it saved, so that feature caches keep their names
+            self.use_colour_profiles = False
 
     def resize(self, image: Image.Image, size: Mapping[str, int] | None = None) -> Image.Image:
         height, width = output_size(image.height, image.width, size or self.size)
@@ -85,7 +90,8 @@ class GritImageProcessor(BaseImageProcessor):
         if input_data_format is not None:
             images = [from_array(image, input_data_format) if hasattr(image, "ndim") else image for image in images]
         resizes = self.do_resize if do_resize is None else do_resize
-        pictures = [self.resize(image, size) if resizes else image for image in map(to_rgb, images)]
+        read = (to_rgb(image, self.use_colour_profiles) for image in images)
+        pictures = [self.resize(image, size) if resizes else image for image in read]
         if not pictures:
             raise ValueError("The list of images is empty.")
         shape = (max(picture.height for picture in pictures), max(picture.width for picture in pictures))

@@ -1,15 +1,25 @@
-"""Opens picture files by their content, under our own pixel limit."""
+"""Opens picture files by their content, under our own limits."""
 
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
-from PIL import Image, UnidentifiedImageError, features
+from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError, features
+
+from .jpeg_endings import supply_end_marker
 
 MAX_PIXELS = 300_000_000  # phones reach 200 million, which Pillow refuses
+MAX_METADATA_BYTES = 64 << 20  # picture generators store their whole workflow, and Pillow stops at 1 MB
 HEADER_BYTES = 32
+# Grey TIFFs of 12 or 16 bits, in either byte order and with zero as white or black. Pillow knows half of these.
+DEEP_GREY_TIFFS = {
+    (order, zero, (1,), 1, (bits,), ()): modes
+    for order, sixteen in ((b"II", "I;16"), (b"MM", "I;16B"))
+    for bits, modes in ((12, ("I;16", "I;12")), (16, (sixteen, sixteen)))
+    for zero in (0, 1)
+}
 SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
@@ -33,7 +43,7 @@ CODECS = {
 }
 
 _readers_lock = threading.Lock()
-_readers_limits: list[int | None] = []  # Pillow's limit as it was, once for each running reader
+_readers_settings: list[tuple[Any, ...]] = []  # Pillow's settings as they were, once for each running reader
 
 
 def format_of(header: bytes) -> str | None:
@@ -55,18 +65,22 @@ def _has_codec(kind: str) -> bool:
 
 
 @contextmanager
-def _our_pixel_limit() -> Iterator[None]:
-    """Pillow has one limit for the whole process. It is raised to ours while any thread reads."""
+def _our_settings() -> Iterator[None]:
+    """Pillow's settings are for the whole process. They are widened to ours while any thread reads."""
     with _readers_lock:
-        _readers_limits.append(theirs := _readers_limits[0] if _readers_limits else Image.MAX_IMAGE_PIXELS)
-        Image.MAX_IMAGE_PIXELS = None if theirs is None else max(theirs, MAX_PIXELS)
+        current = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, TiffImagePlugin.OPEN_INFO
+        _readers_settings.append(theirs := _readers_settings[0] if _readers_settings else current)
+        pixels, metadata, tiffs = theirs
+        Image.MAX_IMAGE_PIXELS = None if pixels is None else max(pixels, MAX_PIXELS)
+        PngImagePlugin.MAX_TEXT_CHUNK = max(metadata, MAX_METADATA_BYTES)
+        TiffImagePlugin.OPEN_INFO = DEEP_GREY_TIFFS | tiffs
     try:
         yield
     finally:
         with _readers_lock:
-            _readers_limits.pop()
-            if not _readers_limits:
-                Image.MAX_IMAGE_PIXELS = theirs
+            _readers_settings.pop()
+            if not _readers_settings:
+                Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, TiffImagePlugin.OPEN_INFO = theirs
 
 
 @contextmanager
@@ -77,13 +91,15 @@ def open_picture(file: IO[bytes], name: str) -> Iterator[Image.Image]:
     if (kind := format_of(header)) in CODECS and not _has_codec(kind):
         raise UnidentifiedImageError(f"{name} is {kind}, which needs {CODECS[kind]}")
     too_large = f"{name} has more pixels than the limit of {MAX_PIXELS // 10**6} million"
-    with _our_pixel_limit():
+    with _our_settings():
         try:
             image = Image.open(file)
             if image.format == "EPS":  # Pillow would have Ghostscript run it
                 raise UnidentifiedImageError
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if kind == "JPEG" and not ImageFile.LOAD_TRUNCATED_IMAGES:
+                supply_end_marker(image, file)
             yield image
         except UnidentifiedImageError as error:
             cause = f"is a damaged or unusual {kind} file" if kind else "is not a picture" if header else "is empty"
@@ -91,4 +107,6 @@ def open_picture(file: IO[bytes], name: str) -> Iterator[Image.Image]:
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise OSError(f"{too_large}.") from error
         except Exception as error:  # Pillow's decoders raise many unrelated types
+            if "MAX_TEXT" in str(error):
+                raise OSError(f"{name} has more metadata than the limit of {MAX_METADATA_BYTES >> 20} MB.") from error
             raise OSError(f"{name} can't be decoded: {str(error).strip() or type(error).__name__}") from error

@@ -12,14 +12,19 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from transformers import PreTrainedTokenizerBase
 from transformers.pipelines.pt_utils import KeyDataset
 
+from .generation_grit import MAX_TOKENS
 from .pictures import as_list, is_undecoded, read_picture
+
+MAX_PREFIX_CHARACTERS = 20 * MAX_TOKENS
 
 
 def in_pipeline_form(inputs: Any) -> Any:
     """One input, a list, a torch data set or a generator: the four forms that `Pipeline` tells apart."""
     if hasattr(inputs, "shape") and getattr(inputs, "ndim", 0) > 1:
         return list(inputs) if inputs.ndim == 4 else inputs
-    if isinstance(inputs, str | bytes | os.PathLike | Image.Image | Mapping):
+    if isinstance(inputs, str | bytes | bytearray | memoryview | os.PathLike | Image.Image | Mapping) or hasattr(
+        inputs, "read"
+    ):
         return inputs
     if isinstance(inputs, list | tuple):
         return list(inputs)
@@ -62,7 +67,8 @@ def prepare(item: Any, image_processor: Any, timeout: float) -> tuple[dict[str, 
         found = as_list(picture_of(item))
         if len(found) != 1:
             raise ValueError(f"An input is one picture, but this one holds {len(found)}.")
-        (image, size), options = read_picture(found[0], timeout=timeout), {}
+        profiles = image_processor.use_colour_profiles
+        (image, size), options = read_picture(found[0], timeout=timeout, use_colour_profiles=profiles), {}
     return {**image_processor(image, return_tensors="pt", **options), "sizes": [size[::-1]]}, image
 
 
@@ -74,6 +80,8 @@ def prefix_of(item: Any) -> str | None:
 def encode_prefix(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
     if not isinstance(text, str):
         raise ValueError(f"A prefix must be a string, not {text!r}.")
+    if len(text) > MAX_PREFIX_CHARACTERS or len(text.split()) > MAX_TOKENS:
+        raise ValueError(f"The prefix is over the limit of {MAX_TOKENS} tokens or {MAX_PREFIX_CHARACTERS} characters.")
     # Decoding leaves out every special token, the unknown word among them.
     special = set(tokenizer.all_special_ids)
     if unknown := [word for word in text.split() if special & {*tokenizer.encode(word, add_special_tokens=False)}]:

@@ -36,7 +36,8 @@ class CaptionCollator:
         if "features" in rows[0]:
             return {"extracted_features": GritExtractedFeatures.batch([row["features"] for row in rows])}
         image_processor = self.processor.image_processor
-        photos = [self._augment(image_processor.resize(open_photo(row["image"])), row.get("seed")) for row in rows]
+        resized = (image_processor.resize(open_photo(r["image"], image_processor.use_colour_profiles)) for r in rows)
+        photos = [self._augment(photo, row.get("seed")) for photo, row in zip(resized, rows, strict=True)]
         return dict(image_processor(photos, do_resize=False, return_tensors="pt"))
 
     def captions(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

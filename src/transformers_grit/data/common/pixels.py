@@ -26,9 +26,9 @@ def readable(photo: Any) -> Any:
         return file.read()
 
 
-def open_photo(photo: Any) -> Image:
+def open_photo(photo: Any, use_colour_profiles: bool = True) -> Image:
     """The picture in an `image` column, whether `datasets` has decoded it or not."""
-    return to_rgb(readable(photo))
+    return to_rgb(readable(photo), use_colour_profiles)
 
 
 @contextmanager

@@ -44,7 +44,9 @@ class DetectionCollator:
         return [self._target(row, *_corners(row)) for row in rows]
 
     def _example(self, row: Row) -> tuple[Image, Target]:
-        photo = open_as_annotated(row["image"], (row["width"], row["height"]))
+        photo = open_as_annotated(
+            row["image"], (row["width"], row["height"]), self.image_processor.use_colour_profiles
+        )
         corners, indices = _corners(row)
         if self.augmentation is not None:
             boxes = BoundingBoxes(corners * _frame(photo), format="XYXY", canvas_size=(photo.height, photo.width))

@@ -75,17 +75,17 @@ def stored_size(photo: Mapping[str, Any], decode: bool) -> tuple[int, int]:
     return size
 
 
-def open_as_annotated(photo: Any, size: tuple[int, int]) -> PIL.Image.Image:
+def open_as_annotated(photo: Any, size: tuple[int, int], use_colour_profiles: bool = True) -> PIL.Image.Image:
     """The stored pixels in RGB. EXIF turns them only if `size`, that of the annotation, is of the turned photo."""
     if isinstance(photo, Mapping):
         try:
             with _open(photo) as image:
-                return open_as_annotated(image, size)
+                return open_as_annotated(image, size, use_colour_profiles)
         except OSError as error:
             raise OSError(
                 f"Cannot read the photo {photo.get('path') or 'of a row'} ({error}). "
                 "Set `decode_photos` in its source to leave out such photos."
             ) from error
-    orientation, upright = _orientation(photo), to_rgb(photo)
+    orientation, upright = _orientation(photo), to_rgb(photo, use_colour_profiles)
     is_annotated_upright = orientation in QUARTER_TURNS and (upright.width - upright.height) * (size[0] - size[1]) > 0
     return upright if orientation is None or is_annotated_upright else upright.transpose(_UNDOING[orientation])

@@ -48,7 +48,9 @@ class Reader:
         resizes = self.image_processor.do_resize
         reduce_to = max(self.image_processor.size.values()) if self.reduce_jpegs and resizes else None
         try:
-            image, size = read_picture(self._source(item), reduce_to, self.timeout, self.max_bytes)
+            image, size = read_picture(
+                self._source(item), reduce_to, self.timeout, self.max_bytes, self.image_processor.use_colour_profiles
+            )
         except Exception as error:  # the file systems behind `datasets` raise errors of many types
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             return Outcome(item.name, cause.replace(item.name, "it", 1) if cause.startswith(item.name) else cause)
