@@ -1,9 +1,11 @@
 """Opening text, and writing files and folders that appear whole or not at all."""
 
 import codecs
+import errno
 import gzip
 import logging
 import os
+import re
 import shutil
 import uuid
 import zlib
@@ -23,6 +25,20 @@ _SAMPLE_BYTES = 1 << 14
 # The thumbnails, snapshots and bins of Synology, QNAP, Windows, macOS and Linux.
 _SYSTEM_FOLDERS = {"@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@transcode"}
 _SYSTEM_FOLDERS |= {"$recycle.bin", "recycler", "system volume information", "__macosx", "lost+found"}
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# How safetensors and tokenizers, SQLite and `torch.save` report it, in errors that are no `OSError`.
+_NO_ROOM_TEXT = re.compile(
+    rf"os error ({'|'.join(map(str, _NO_ROOM))})\)|disk is full|PytorchStreamWriter failed|unexpected pos \d+ vs"
+)
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """Whether this error, or one that led to it, comes from a write that found no room."""
+    if error is None:
+        return False
+    has_no_room = getattr(error, "errno", None) in _NO_ROOM or _NO_ROOM_TEXT.search(str(error)) is not None
+    return has_no_room or is_full_disk(error.__context__)
 
 
 def is_system_folder(name: str) -> bool:

@@ -3,6 +3,7 @@ import torch
 from accelerate import Accelerator
 from datasets import Dataset
 from PIL import Image
+from safetensors.torch import load, save
 from transformers import Dinov2Config
 
 from transformers_grit import GritImageProcessor, GritProcessor
@@ -35,6 +36,19 @@ def test_it_holds_the_extractors_output(cached, make_model, tiny_processor, pict
     torch.testing.assert_close(
         [(cache[i]["grid"], cache[i]["regions"]) for i in range(4)], expected, rtol=2e-3, atol=1e-3
     )
+
+
+@pytest.mark.parametrize("damage", ["cut", "one byte", "zeros in an older file"])
+def test_a_damaged_shard_is_named_and_rebuilt(cached, make_model, tiny_processor, caplog, damage):
+    model = make_model()
+    cache, _ = cached(model, tiny_processor)
+    expected, path = cache[3], cache.shards[1]
+    whole, older = path.read_bytes(), save(load(path.read_bytes()))
+    contents = {"cut": whole[:-9], "one byte": whole[:-1] + bytes([whole[-1] ^ 1])}
+    path.write_bytes(contents.get(damage, older[: len(older) // 2].ljust(len(older), b"\0")))
+    cache, encoded = cached(model, tiny_processor)
+    assert encoded == 2 and f"{path} is damaged" in caplog.text
+    torch.testing.assert_close(cache[3], expected, rtol=0, atol=0)
 
 
 def test_it_is_reused_only_for_the_same_weights_preprocessing_and_photos(cached, make_model, tiny_processor, tmp_path):

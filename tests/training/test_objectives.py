@@ -3,6 +3,7 @@ import torch
 from transformers import pipeline
 
 from transformers_grit.data import EMOTIONS, CaptionCollator
+from transformers_grit.metrics import score_captions
 from transformers_grit.training import train
 from transformers_grit.training.caption_objectives import CiderReward, CrossEntropy, SelfCritical
 
@@ -23,6 +24,15 @@ def test_only_the_default_reward_cares_where_a_caption_ends(reward_eos):
     reward = CiderReward(CORPUS, reward_eos)
     finished, cut_off = reward(["a big dog", "a big dog"], [True, False], CORPUS[:1])
     assert finished > cut_off > 0 if reward_eos else finished == cut_off > 0
+
+
+@pytest.mark.parametrize("texts", [("一只狗在跑。", "猫睡觉", "一只狗"), ("ཁྱི་རྒྱུག", "ཞིམ", "ཁྱི"), ("ｲﾇｶﾞﾊｼﾙ", "ﾈｺ", "ｲﾇ")])
+def test_the_reward_of_an_unspaced_script_is_its_score(texts):
+    first, second, caption = texts
+    rewards = CiderReward([[first], [second]], reward_eos=False)([caption, second], [True] * 2, [[first], [second]])
+    with pytest.warns(UserWarning, match="by character"):
+        score = score_captions([caption, second], [[first], [second]], ["cider"]).overall["cider"]
+    assert rewards[0] > 0 and sum(rewards) / 2 == pytest.approx(score)
 
 
 def reward_by_spelling(captions, finished, references):

@@ -4,6 +4,7 @@ from transformers_grit.cli.train import parse_overrides
 from transformers_grit.training import load_recipe
 from transformers_grit.training.optimization import rate_factor
 from transformers_grit.training.recipe import Stage
+from transformers_grit.training.unused_keys import unused_keys
 
 RECIPE = """
 output_dir: out
@@ -60,12 +61,48 @@ def test_overrides(load):
         (RECIPE, "--epochs 1 2", "'2' belongs to no option"),
         (RECIPE + "data: other", "", "'data' is given twice"),
         ("data: photos", "", "output_dir: Field required"),
+        (RECIPE, "--output-dir", "output_dir: Input should be a valid string"),
+        (RECIPE, "--freeze " + "[" * 1000, "nested too deeply"),
         ("", "", "is not a recipe"),
     ],
 )
 def test_a_mistake_is_named(load, text, arguments, message):
     with pytest.raises(ValueError, match=message):
         load(text, arguments)
+
+
+@pytest.mark.parametrize("name", ["try #1", "1.10", "010", "no", "a: b", "[2024] trip", "*x", "12:30", "2024-13-45"])
+def test_paths_and_names_are_taken_as_typed(tmp_path, name):
+    (tmp_path / "recipe.yaml").write_text(RECIPE)
+    flags = ["--output-dir", "--data", "--validation-data", "--data.images", "--model", "--card.notes"]
+    recipe = load_recipe(tmp_path / "recipe.yaml", parse_overrides([part for flag in flags for part in (flag, name)]))
+    sources = [recipe.data[0].path, recipe.data[0].images, recipe.validation_data[0].path]
+    assert {recipe.output_dir, recipe.model.pretrained, recipe.card.notes, *sources} == {name}
+
+
+def test_yaml_is_still_read_where_it_is_meant(load):
+    recipe = load(RECIPE + "cache_dir: 1.10", "--data [a,010] --model.backbone null --model.config.dropout 0.5")
+    assert ([source.path for source in recipe.data], recipe.cache_dir) == (["a", "010"], "1.10")
+    assert (recipe.model.backbone, recipe.model.config) == (None, {"dropout": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        ("--num-samples 3 --hide-words 0.1 --learning-rates.backbone 1e-5", []),
+        ("--stages.0.num_samples 3 --stages.1.hide_words 0.1", ["stages.0.num_samples", "stages.1.hide_words"]),
+        ("--epochs 2 --max-steps 5 --warmup-steps 1 --warmup-epochs 1", ["epochs", "warmup_epochs"]),
+        ("--warmup-from 0.5 --cache-dir c", ["warmup_from", "cache_dir"]),
+        (
+            "--freeze [extractor,attribute_head] --learning-rates.stem 1",
+            ["learning_rates.stem", "freeze: attribute_head"],
+        ),
+        ("--vocabulary.tokenizer t --vocabulary.min_count 2", ["vocabulary.min_count"]),
+        ("--objective detection --max-side 500 --max-caption-tokens 9", ["max_caption_tokens", "max_side"]),
+    ],
+)
+def test_a_key_without_effect_is_named(load, make_model, arguments, unused):
+    assert list(unused_keys(load(arguments=arguments), make_model())) == unused
 
 
 def test_schedules():

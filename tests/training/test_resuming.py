@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import signal
 import subprocess
@@ -94,7 +95,7 @@ def test_a_real_kill_during_a_save_loses_only_that_save(
     )
     result = subprocess.run([sys.executable, "-c", script, recipe_file(long_recipe("killed"))], capture_output=True)
     assert result.returncode == -signal.SIGKILL, result.stderr
-    assert [path.name for path in (tmp_path / "killed").glob("1-*/checkpoint-*")] == ["checkpoint-4"]
+    assert {path.name for path in (tmp_path / "killed").glob("1-*/checkpoint-*")} == {"checkpoint-3", "checkpoint-4"}
     train(long_recipe("killed"))
     train(long_recipe(baseline))
     assert_identical("killed", baseline)
@@ -138,6 +139,77 @@ def test_a_run_resumes_in_fp16(make_recipe, monkeypatch, tmp_path):
     assert torch.load(tmp_path / "run/1-cross_entropy/checkpoint-3/scaler.pt")["scale"] == 2.0**38
 
 
+def zero_second_half(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:50])
+
+
+@pytest.fixture
+def short_recipe(make_recipe):
+    options = {"max_steps": 4, "save_every": 1, "log_every": 4, "freeze": "extractor", "max_validation_images": 2}
+    return lambda name, **changes: make_recipe(name, **options | {"batch_size": 2} | changes)
+
+
+@pytest.fixture
+def stopped(short_recipe, monkeypatch, tmp_path):
+    """The stage folder of a run that was stopped after its third step, between two lines of its log."""
+    with monkeypatch.context() as patch, pytest.raises(KilledError):
+        on_call(patch, StageFolder, "save_checkpoint", 3, interrupt)
+        train(short_recipe("broken"))
+    return tmp_path / "broken/1-cross_entropy"
+
+
+def test_after_damage_and_a_full_disk_a_run_ends_as_an_unbroken_one(
+    stopped, short_recipe, recipe_file, grit, assert_identical
+):
+    shutil.copytree(stopped / "checkpoint-2", stopped / "checkpoint-2.bak")
+    zero_second_half(stopped / "checkpoint-3/model.safetensors")
+    recipe, limits = recipe_file(short_recipe("broken")), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        run = grit("train", recipe)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "checkpoint-3/model.safetensors is damaged. Going back to step 2" in run.err
+    assert run.error.startswith("grit: The disk is full") and "\n" not in run.error
+    assert not grit("train", recipe).error
+    assert sorted(path.name for path in stopped.glob("checkpoint-*")) == ["checkpoint-2.bak", "checkpoint-4"]
+    train(short_recipe("whole"))
+    assert_identical("broken", "whole")
+
+
+def test_each_damaged_file_of_a_checkpoint_is_named(stopped, short_recipe):
+    shutil.rmtree(stopped / "checkpoint-2")
+    progress = stopped / "checkpoint-3/progress.json"
+    older = {key: value for key, value in json.loads(progress.read_text()).items() if key != "checksums"}
+    for names in (["model.safetensors", "optimizer.bin", "progress.json"], ["model.safetensors", "optimizer.bin"]):
+        for path in (progress.with_name(name) for name in names):
+            whole = path.read_bytes()
+            for damage in (zero_second_half, cut_short, Path.unlink):
+                damage(path)
+                with pytest.raises(ValueError, match=f"{path.name} is damaged, and there is no sound checkpoint"):
+                    StageFolder(stopped, None).saved  # noqa: B018
+                path.write_bytes(whole)
+        progress.write_text(json.dumps(older))
+    assert StageFolder(stopped, None).saved.step == 3
+
+
+def test_a_damaged_best_model_never_becomes_the_result(short_recipe, tmp_path, caplog):
+    recipe, stage = short_recipe("run", max_steps=1), tmp_path / "run/1-cross_entropy"
+    whole = (train(recipe) / "model.safetensors").read_bytes()
+    shutil.rmtree(tmp_path / "run/model")
+    zero_second_half(stage / "model/model.safetensors")
+    with pytest.raises(ValueError, match=r"model/model\.safetensors is damaged"):
+        train(recipe)
+    (stage / "model").rename(stage / "best-1")
+    assert (train(recipe) / "model.safetensors").read_bytes() == whole
+    assert "best-1/model.safetensors is damaged" in caplog.text
+
+
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -164,6 +236,6 @@ def test_a_non_finite_loss_stops_the_run_before_it_is_saved(make_recipe, monkeyp
     on_call(monkeypatch, StageTrainer, "_update", 2, lambda trainer, *_: trainer.model.lm_head.weight.data.mul_(1e38))
     with pytest.raises(FloatingPointError, match="Step 3"):
         train(make_recipe(max_steps=5, save_every=1))
-    assert [path.name for path in (tmp_path / "run").glob("*/checkpoint-*")] == ["checkpoint-2"]
+    assert max((tmp_path / "run").glob("*/checkpoint-*")).name == "checkpoint-2"
     assert all(tensor.isfinite().all() for tensor in last_state(tmp_path / "run")[0].values())
     assert not (tmp_path / "run/model").exists()

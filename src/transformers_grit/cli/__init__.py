@@ -1,6 +1,8 @@
 """The `grit` command. A subcommand imports what it needs only when it runs."""
 
+import io
 import logging
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +11,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from ..files import is_full_disk
 from .caption import caption
 from .convert import convert
 from .demo import demo
@@ -56,14 +59,30 @@ def grit() -> None:
     """Caption pictures with GRIT; download, train, score and publish its models."""
 
 
+def _drop_unwritten_output() -> None:
+    """Python would try it again as it exits, and report that failure too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(import_package: Callable[[], None] | None = None) -> None:
     """`import_package` comes from `grit_command`, which has put that off."""
     logger, handler = logging.getLogger("transformers_grit"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack a letter of a name or a caption
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="grit", obj=import_package)
-    except (ValueError, OSError, ImportError, FloatingPointError) as error:
-        sys.exit(f"grit: {error}")
+    except Exception as error:
+        if is_full_disk(error):
+            _drop_unwritten_output()
+            cause = str(error).partition("\n")[0]
+            sys.exit(f"grit: The disk is full. Make room, and run the same command again. ({cause})")
+        if isinstance(error, ValueError | OSError | ImportError | FloatingPointError):
+            sys.exit(f"grit: {error}")
+        raise
     finally:
         logger.removeHandler(handler)

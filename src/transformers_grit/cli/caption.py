@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from .extras import needs_extra
-from .options import Device, Dtype, Model
+from .options import Device, Dtype, Model, warn_unused
 
 if TYPE_CHECKING:
     from ..inference.photo_library.reading import Row
@@ -34,7 +34,9 @@ def caption(
     ] = None,
     prefix: Annotated[str | None, typer.Option(help="Words that every caption starts with.")] = None,
     min_new_tokens: Annotated[int | None, typer.Option(min=0, help="The fewest words to write.")] = None,
-    num_captions: Annotated[int, typer.Option(min=1, help="Captions a picture, best first, with scores.")] = 1,
+    num_captions: Annotated[
+        int, typer.Option(min=1, max=1000, help="Captions a picture, best first, with scores.")
+    ] = 1,
     output_format: Annotated[
         Literal["jsonl", "csv", "txt", "xmp", "xmp-lightroom"] | None,
         typer.Option(
@@ -57,8 +59,10 @@ def caption(
     fast_jpeg: Annotated[
         bool, typer.Option("--fast-jpeg", help="Decode large JPEGs at reduced size. It may change a caption.")
     ] = False,
-    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds that a URL may take.")] = 60,
-    max_download_mb: Annotated[float, typer.Option(min=0, help="The size that a URL's file may have.")] = 200,
+    timeout: Annotated[float, typer.Option(min=0.001, max=86_400, help="Seconds that a URL may take.")] = 60,
+    max_download_mb: Annotated[
+        float, typer.Option(min=0, max=10**6, help="The size that a URL's file may have.")
+    ] = 200,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
     from ..distributed import Processes
@@ -75,12 +79,14 @@ def caption(
         raise ValueError(
             f"--format {output_format} writes beside the photos that you name. It takes no --output or --words."
         )
+    if output is None and output_format not in SIDECARS:
+        warn_unused("on standard output", overwrite=overwrite)
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     with needs_extra("eval"):
         processes = main_speaks(Processes.join())
         library = Library(sources, data or (), split, image_column, drawings=draw)
     printer = Printer(partial(_lines, with_names=not library.is_one_picture))
-    destination = Destination(output, output_format, overwrite, printer)
+    destination = Destination(output, output_format, overwrite, printer, inputs=[*sources, *(data or ())])
     options = CaptionOptions(
         num_beams, min_new_tokens, max_new_tokens, num_captions, prefix, words or draw is not None, fast_jpeg
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .extras import needs_extra
-from .options import Device, Dtype
+from .options import Device, Dtype, warn_unused
 
 if TYPE_CHECKING:
     from ..inference.photo_library.reading import Row
@@ -33,7 +33,9 @@ def detect(
     from ..inference.photo_library.outputs import Destination
     from .progress import Printer, main_speaks, run_job
 
-    destination = Destination(output, None if output is None else "jsonl", overwrite, Printer(_lines))
+    if output is None:
+        warn_unused("on standard output", overwrite=overwrite)
+    destination = Destination(output, None if output is None else "jsonl", overwrite, Printer(_lines), inputs=sources)
     with needs_extra("eval"):
         processes, library = main_speaks(Processes.join()), Library(sources, drawings=draw)
     detector, image_processor = load_detector(model, processes.device(device), dtype)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from .extras import needs_extra
-from .options import BUNDLED_NAMES, Device, Dtype
+from .options import BUNDLED_NAMES, Device, Dtype, warn_unused
 from .score import plain_warnings, prepare_scoring, print_scores
 
 
@@ -28,7 +28,10 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     release_protocol: Annotated[
-        bool, typer.Option("--release-protocol", help="Pad batches and collapse repeated words, as the release does.")
+        bool,
+        typer.Option(
+            "--release-protocol", help="As the release: pad batches, ignore colour profiles, collapse repeats."
+        ),
     ] = False,
     nocaps: Annotated[
         bool | None, typer.Option(help="Resize as the release does for nocaps.", show_default="if the data is nocaps")
@@ -38,7 +41,8 @@ def evaluate(
     max_new_tokens: Annotated[int | None, typer.Option(min=1, show_default="the model's")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first so many images.")] = None,
     validation_size: Annotated[
-        float | None, typer.Option(min=0, help="The recipe's, to score the images that training held out.")
+        float | None,
+        typer.Option(min=0, help="The recipe's, to score the images that training held out."),
     ] = None,
     skip_broken: Annotated[bool, typer.Option("--skip-broken", help="Leave out photos that can't be read.")] = False,
     images: Annotated[str | None, typer.Option(help="The folder of the photos, if it is not found.")] = None,
@@ -56,6 +60,7 @@ def evaluate(
     from ..distributed import Processes, process_state
     from ..hub.bundled import DEFAULT_MODEL
     from ..hub.loading import find_model, load_model
+    from ..model.image_processing_grit import RELEASE_SIZE
     from .progress import main_speaks
 
     with needs_extra("eval"):
@@ -82,10 +87,13 @@ def evaluate(
         if any(each.config.is_detector for each in stored):
             if len(names) > 1 or search or metrics:
                 raise ValueError("A detector is evaluated alone, and takes no options about captions.")
+            warn_unused("on a detector", cider_frequencies=cider_frequencies, clip_model=clip_model)
             scores = evaluation.of_detector(*load_model(stored[0], device, dtype))
         else:
             chosen, score_options = prepare_scoring(metrics, cider_frequencies, clip_model, device)
             captioners = [load_model(each, device, dtype) for each in stored]
+            has_own_size = all(processor.image_processor.size != RELEASE_SIZE for _, processor in captioners)
+            warn_unused("on a model with an image size of its own", nocaps=nocaps and has_own_size)
             scores = evaluation.of_captioners(captioners, title, chosen, score_options, **search)
     if scores is not None:
         print_scores({title: scores}, as_json=as_json)

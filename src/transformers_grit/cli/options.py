@@ -1,8 +1,11 @@
 """The options of every command that runs a model."""
 
-from typing import Annotated
+import logging
+from typing import Annotated, Any
 
 import typer
+
+logger = logging.getLogger(__name__)
 
 # For the help, which can't wait for `hub.bundled` and PyTorch. The default comes first.
 BUNDLED_NAMES = ("grit-mini",)
@@ -14,3 +17,9 @@ Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:1, mps ...", show_default="an accelerator, if there is one")
 ]
 Dtype = Annotated[str | None, typer.Option(help="float32, float16, bfloat16 or int8.", show_default="as saved")]
+
+
+def warn_unused(reason: str, **options: Any) -> None:
+    """Name each of these options that was given."""
+    for name in (name for name, value in options.items() if value):
+        logger.warning("--%s has no effect %s.", name.replace("_", "-"), reason)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .options import Device
+from .options import Device, warn_unused
 
 if TYPE_CHECKING:
     from ..metrics import Scores
@@ -55,6 +55,10 @@ def score(
 
     with plain_warnings():
         chosen, options = prepare_scoring(metrics, cider_frequencies, clip_model, device)
+        if "clip_score" not in chosen:
+            warn_unused("without --metrics clip_score", device=device)
+            warn_unused("without --html or --metrics clip_score", images=images and not html)
+        warn_unused("without --references", subset=subset and not references)
         with Console(stderr=True).status("Scoring"):
             scores = score_files(
                 files, references, chosen, subset=subset, collapse=collapse, images=images, page=html, **options
@@ -70,6 +74,8 @@ def prepare_scoring(
     from ..metrics.scoring import DEFAULT_CLIP_MODEL
 
     chosen = choose_metrics(" ".join(metrics).replace(",", " ").split() if metrics else None)
+    warn_unused("without --metrics clip_score", clip_model=clip_model and "clip_score" not in chosen)
+    warn_unused("without --metrics cider", cider_frequencies=cider_frequencies and "cider" not in chosen)
     frequencies = None if cider_frequencies is None else CiderD.load(cider_frequencies)
     return chosen, {"clip_model": clip_model or DEFAULT_CLIP_MODEL, "cider_frequencies": frequencies, "device": device}
 

@@ -11,8 +11,8 @@ CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 def parse_overrides(arguments: list[str]) -> dict[str, Any]:
-    """`--key value` and `--key=value`, with YAML values. A key without a value is true."""
-    import yaml
+    """`--key value` and `--key=value`. A key without a value is true."""
+    from ..training.recipe_files import read_override
 
     overrides: dict[str, Any] = {}
     remaining = list(arguments)
@@ -21,12 +21,10 @@ def parse_overrides(arguments: list[str]) -> dict[str, Any]:
         if not option.startswith("--"):
             raise ValueError(f"{option!r} belongs to no option. Write overrides as --key value, and lists as [a,b].")
         key, has_value, text = option.removeprefix("--").partition("=")
-        if not has_value:
-            text = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "true"
-        try:
-            overrides[key.replace("-", "_")] = yaml.safe_load(text)
-        except yaml.YAMLError:
-            raise ValueError(f"The value of --{key} is not valid YAML: {text!r}") from None
+        key = key.replace("-", "_")
+        if not has_value and remaining and not remaining[0].startswith("--"):
+            has_value, text = "=", remaining.pop(0)
+        overrides[key] = read_override(key, text) if has_value else True
     return overrides
 
 

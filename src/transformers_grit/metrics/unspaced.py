@@ -12,6 +12,10 @@ _RANGES += "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _CHARACTER = re.compile(f"([{_RANGES}])")
 
 
+def has_unspaced(text: str) -> bool:
+    return _CHARACTER.search(text) is not None
+
+
 def is_unspaced(captions: Sequence[str]) -> bool:
     """Whether such characters outnumber the other words, which those of a sign in an English caption rarely do."""
     text = " ".join(captions)

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..evaluation.batches import Batch
-from ..evaluation.captions import spaced
 from ..metrics import CiderD, ptb_tokenize
+from ..metrics.unspaced import character_tokens, has_unspaced
 from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
 from ..model.pipeline_base import without_dropout
@@ -102,7 +102,8 @@ class CiderReward:
         return self.scorer.score(candidates, [item for item in prepared for _ in range(per_image)])
 
     def _words(self, caption: str, finished: bool = True) -> list[str]:
-        return ptb_tokenize(spaced(caption)) + ([END] if finished and self.reward_eos else [])
+        tokenize = character_tokens if has_unspaced(caption) else ptb_tokenize
+        return tokenize(caption) + ([END] if finished and self.reward_eos else [])
 
 
 class SelfCritical(CaptionObjective):

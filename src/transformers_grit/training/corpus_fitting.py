@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from ..model.generation_grit import RELEASE_SEARCH
+from ..model.generation_grit import MAX_TOKENS, RELEASE_SEARCH
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
@@ -79,5 +79,5 @@ def _fit_length(model: GritForCaptioning, counts: TokenCounts, stages: Sequence[
         logger.warning("max_caption_tokens cuts %.0f%% of the training captions.", 100 * share)
     written = (model.generation_config.max_new_tokens or RELEASE_SEARCH["max_new_tokens"]) - 1
     if written < longest and counts.share_above(written) > NOTABLE_SHARE:
-        model.generation_config.max_new_tokens = min(max(counts.lengths), longest) + 1
+        model.generation_config.max_new_tokens = min(max(counts.lengths), longest, MAX_TOKENS - 1) + 1
         logger.info("The captions are long: max_new_tokens is now %d.", model.generation_config.max_new_tokens)

@@ -6,6 +6,7 @@ depend on, so that other weights, preprocessing or photos simply never find it.
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,9 @@ from tqdm.auto import tqdm
 from ..data import CaptionCollator
 from ..evaluation.batches import Row
 from ..files import new_file
+from .damage import checksum_of_tensor, has_sound_tensors
+
+logger = logging.getLogger(__name__)
 
 Compute = Callable[[Row], dict[str, Tensor]]
 
@@ -60,7 +64,7 @@ def _photos_digest(photos: Sequence[Row]) -> str:
 
 def _compact(tensor: Tensor) -> Tensor:
     half = tensor.half()
-    return (half if half.isfinite().all() else tensor.clone()).cpu().contiguous()
+    return (half if half.isfinite().all() else tensor.float().clone()).cpu().contiguous()
 
 
 @dataclass
@@ -77,8 +81,17 @@ class FeatureCache:
 @torch.no_grad()
 def _write_shard(path: Path, rows: Dataset, compute: Compute) -> None:
     tensors = {f"{i}.{name}": _compact(part) for i, row in enumerate(rows) for name, part in compute(row).items()}
+    checksums = {name: checksum_of_tensor(tensor) for name, tensor in tensors.items()}
     with new_file(path) as scratch:
-        save_file(tensors, scratch, metadata={"format_version": str(FORMAT)})
+        save_file(tensors, scratch, metadata={"format_version": str(FORMAT), **checksums})
+
+
+def _is_cached(path: Path) -> bool:
+    if not path.exists():
+        return False
+    if not (is_sound := has_sound_tensors(path, never_zero=".*")):
+        logger.warning("%s is damaged, and is computed again.", path)
+    return is_sound
 
 
 def cache_rows(dataset: Dataset, compute: Compute, folder: Path, accelerator: Accelerator) -> FeatureCache:
@@ -90,7 +103,7 @@ def cache_rows(dataset: Dataset, compute: Compute, folder: Path, accelerator: Ac
         for number, start in enumerate(range(0, len(dataset), SHARD_SIZE)):
             rows = dataset.select(range(start, min(start + SHARD_SIZE, len(dataset))))
             shards.append(folder / f"{_photos_digest(rows['image'])[:32]}.safetensors")
-            if number % accelerator.num_processes == accelerator.process_index and not shards[-1].exists():
+            if number % accelerator.num_processes == accelerator.process_index and not _is_cached(shards[-1]):
                 _write_shard(shards[-1], rows, compute)
             bar.update(len(rows))
     accelerator.wait_for_everyone()

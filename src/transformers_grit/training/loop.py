@@ -97,7 +97,7 @@ class StageTrainer:
         shares = self.task.batches.starting_at(Position(*progress.position))
         hidden = None if self.accelerator.is_main_process else True
         bar = tqdm(desc=stage.name, total=self.total_steps, initial=progress.step, unit="step", disable=hidden)
-        recent: list[dict[str, float]] = []
+        recent = progress.unlogged
         loggers = [logging.root, logging.getLogger("transformers_grit")]
         with bar, contextlib.closing(shares), logging_redirect_tqdm([] if bar.disable else loggers):
             while progress.step < self.total_steps:
@@ -118,6 +118,9 @@ class StageTrainer:
                     if evaluates:
                         self._evaluate(progress)
                     self.folder.save_checkpoint(progress)
+        if progress.best_step is None:  # its folder was damaged, and no step was left to bring another
+            self._evaluate(progress)
+            self.folder.save_checkpoint(progress)
         self.folder.finish(progress)
 
     def _update(self, share: Share, step: int) -> dict[str, float]:

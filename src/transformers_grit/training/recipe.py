@@ -37,7 +37,7 @@ SHORT_FORMS = {"model": "pretrained", "push_to_hub": "repo_id"}
 def _as_text(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return str(value) if isinstance(value, int | date) else value  # YAML reads such names as numbers and dates
+    return str(value) if isinstance(value, int | date) and not isinstance(value, bool) else value
 
 
 def _as_list(value: Any) -> Any:

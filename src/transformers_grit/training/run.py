@@ -28,6 +28,7 @@ from .optimization import frozen_modules
 from .publisher import Publisher
 from .recipe import DetectionRecipe, Recipe, RunOptions, Stage, StageOptions
 from .run_folder import StageFolder, check_run_folder, claim_run_folder
+from .unused_keys import unused_keys
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def _accelerator(recipe: RunOptions) -> Accelerator:
         cpu=on_cpu(),
         mixed_precision=recipe.mixed_precision,
         log_with=recipe.trackers or None,
-        project_dir=recipe.output_dir,
+        project_dir=str(Path(recipe.output_dir).expanduser()),
     )
     if (kind := accelerator.distributed_type) in UNSUPPORTED_ENGINES and not accelerator.is_fsdp2:
         raise ValueError(f"The launcher is set to {kind.value}. Training runs under DDP, or with `fsdp_version: 2`.")
@@ -110,13 +111,17 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
             raise ValueError(f"model.config: {error}") from None
         for stage in recipe.resolved_stages():
             frozen_modules(training.model, stage.freeze)  # a later stage's mistake should not wait for its turn
+        for key, reason in unused_keys(recipe, training.model).items():
+            logger.warning("`%s` has no effect: %s.", key, reason)
+        if recipe.mixed_precision == "fp16" and accelerator.device.type == "cpu":
+            logger.warning("`mixed_precision` has no effect: a CPU does not train in fp16. Try bf16.")
         publisher = Publisher(recipe.push_to_hub if accelerator.is_main_process else None)
         with claim_run_folder(output, identity | {"training_data": training.data_digest()}, accelerator):
             accelerator.init_trackers(output.resolve().name)
             last = _run_stages(recipe, training, output, accelerator, publisher)
             if accelerator.is_main_process and not (output / "model").exists():
                 with new_folder(output / "model") as scratch:
-                    shutil.copytree(last, scratch, dirs_exist_ok=True)
+                    shutil.copytree(last.sound_model(), scratch, dirs_exist_ok=True)
             accelerator.wait_for_everyone()
         for tracker in accelerator.trackers:
             tracker.finish()
@@ -142,7 +147,7 @@ def _save(
 
 def _run_stages(
     recipe: Recipe | DetectionRecipe, training: Any, output: Path, accelerator: Accelerator, publisher: Publisher
-) -> Path:
+) -> StageFolder:
     stages = recipe.resolved_stages()
     folders = [StageFolder(output / str(stage.name), accelerator) for stage in stages]
     start = recipe.model.pretrained or recipe.model.backbone or training.model.name_or_path
@@ -153,9 +158,9 @@ def _run_stages(
             logger.info("Stage %s has finished already.", stage.name)
             continue
         if number:
-            training.continue_from(folders[number - 1].model)
-        elif step := folder.last_step():
-            match_checkpoint(training.model, folder.checkpoint(step))
+            training.continue_from(folders[number - 1].sound_model())
+        elif folder.saved.step:
+            match_checkpoint(training.model, folder.checkpoint(folder.saved.step))
         summary = TrainingSummary(
             start=start,
             data=[source.path for source in recipe.data],
@@ -169,4 +174,4 @@ def _run_stages(
         earlier_steps = sum(done.last_step() for done in folders[:number])
         StageTrainer(task, stage, folder, save, accelerator, earlier_steps).run()
         accelerator.free_memory()
-    return folders[-1].model
+    return folders[-1]

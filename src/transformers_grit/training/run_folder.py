@@ -2,11 +2,14 @@
 
 import dataclasses
 import json
+import logging
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,9 @@ from accelerate.utils import SCALER_NAME
 from filelock import FileLock, Timeout
 
 from ..files import new_file
+from .damage import checksums, damaged_file, damaged_without_checksums
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 RUN_FILE = "run.json"
@@ -27,10 +33,19 @@ BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-(mini|small)$)")
 
 @dataclass
 class Progress:
+    """
+    Attributes:
+        unlogged: The losses of each step since the last line of the log.
+        checksums: Those of the checkpoint's files, and `best_checksums` of the best model's weights.
+    """
+
     step: int = 0
     position: tuple[int, int] = (0, 0)
     best_step: int | None = None
     best_scores: dict[str, float] = field(default_factory=dict)
+    unlogged: list[dict[str, float]] = field(default_factory=list)
+    checksums: dict[str, int] = field(default_factory=dict)
+    best_checksums: dict[str, int] = field(default_factory=dict)
 
 
 def _lasting(value: Any) -> Any:
@@ -53,8 +68,12 @@ def check_run_folder(folder: Path, identity: dict[str, Any]) -> None:
         if folder.exists() and (not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir())):
             raise FileExistsError(f"{folder} is not empty and holds no run to resume. Choose another output_dir.")
         return
-    stored = json.loads((folder / RUN_FILE).read_text(encoding="utf-8"))
-    if stored["format"] > FORMAT:
+    try:
+        stored = json.loads((folder / RUN_FILE).read_text(encoding="utf-8"))
+        is_newer = stored["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{folder / RUN_FILE} is damaged, or is not a run's. Choose another output_dir.") from None
+    if is_newer:
         raise ValueError(f"{folder} was written by a newer transformers-grit. Upgrade to resume it.")
     if changes := list(_differences({key: stored.get(key) for key in identity}, json.loads(json.dumps(identity)))):
         raise FileExistsError(f"{folder} holds another run: {'; '.join(changes)}. Choose another output_dir.")
@@ -84,7 +103,7 @@ def claim_run_folder(folder: Path, identity: dict[str, Any], accelerator: Accele
 
 
 class StageFolder:
-    """A stage's last checkpoint, its best model so far, and its log. `model` appears when the stage is over."""
+    """A stage's last two checkpoints, its best model so far, and its log. `model` appears when the stage is over."""
 
     def __init__(self, path: Path, accelerator: Accelerator) -> None:
         self.path = path
@@ -100,16 +119,46 @@ class StageFolder:
 
     def last_step(self) -> int:
         """That of the last checkpoint, or 0."""
-        return max((int(path.name.removeprefix("checkpoint-")) for path in self.path.glob("checkpoint-*")), default=0)
+        return max(self._steps("checkpoint"), default=0)
+
+    @cached_property
+    def saved(self) -> Progress:
+        """That of the last checkpoint that is not damaged."""
+        damaged = None
+        for step in reversed(self._steps("checkpoint")):
+            if damaged:
+                logger.warning("%s is damaged. Going back to step %d.", damaged, step)
+            folder = self.checkpoint(step)
+            if (progress := self._read_progress(step)) is None:
+                damaged = folder / PROGRESS_FILE
+                continue
+            sums = progress.checksums
+            if not (damaged := damaged_file(folder, sums) if sums else damaged_without_checksums(folder)):
+                return progress
+        if damaged:
+            raise ValueError(
+                f"{damaged} is damaged, and there is no sound checkpoint before it. "
+                f"Restore it, or remove {self.path} to train this stage anew."
+            )
+        return Progress()
+
+    def sound_model(self) -> Path:
+        """`model`, if its weights are those that the stage saved."""
+        progress = self._read_progress(self.last_step()) or Progress()
+        if damaged := damaged_file(self.model, progress.best_checksums):
+            raise ValueError(f"{damaged} is damaged. Restore it, or remove {self.model} to take the last step's.")
+        return self.model
 
     def resume(self) -> Progress:
-        """Load the last checkpoint, if any, and drop what was written after it."""
-        progress = Progress()
-        if step := self.last_step():
-            checkpoint = self.checkpoint(step)
-            progress = Progress(**json.loads((checkpoint / PROGRESS_FILE).read_text(encoding="utf-8")))
-            self._supply_scaler(checkpoint)
-            self.accelerator.load_state(str(checkpoint))
+        """Load the last sound checkpoint, if any, and drop what was written after it."""
+        progress = self.saved
+        if progress.step:
+            self._supply_scaler(self.checkpoint(progress.step))
+            self.accelerator.load_state(str(self.checkpoint(progress.step)))
+        best = self.best(progress.best_step)
+        if progress.best_step and (lost := damaged_file(best, progress.best_checksums) if best.exists() else best):
+            logger.warning("%s is damaged or missing. The best model is chosen from the steps to come.", lost)
+            progress.best_step, progress.best_scores = None, {}
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
             self.path.mkdir(exist_ok=True)
@@ -123,7 +172,11 @@ class StageFolder:
         self.accelerator.save_state(str(scratch))
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
+            progress.checksums = checksums(scratch, "*")
+            if progress.best_step == progress.step:
+                progress.best_checksums = checksums(self.best(progress.step), "*.safetensors")
             (scratch / PROGRESS_FILE).write_text(json.dumps(dataclasses.asdict(progress)), encoding="utf-8")
+            shutil.rmtree(self.checkpoint(progress.step), ignore_errors=True)  # there if a lost best was replaced
             scratch.rename(self.checkpoint(progress.step))
             self._prune(progress)
         self.accelerator.wait_for_everyone()
@@ -131,6 +184,7 @@ class StageFolder:
     def finish(self, progress: Progress) -> None:
         if self.accelerator.is_main_process:
             self.best(progress.best_step).rename(self.model)
+            self._prune(progress, keep=1)
         self.accelerator.wait_for_everyone()
 
     def log(self, record: dict[str, Any]) -> None:
@@ -146,15 +200,33 @@ class StageFolder:
                 torch.save(scaler.state_dict(), scratch)
         self.accelerator.wait_for_everyone()
 
-    def _prune(self, progress: Progress) -> None:
-        keep = {self.checkpoint(progress.step), self.best(progress.best_step)}
-        for pattern in ("checkpoint-*", "best-*", ".*.partial"):
-            for path in set(self.path.glob(pattern)) - keep:
-                shutil.rmtree(path)
+    def _steps(self, kind: str) -> list[int]:
+        """Those of the folders `kind-STEP`, rising. Any other, such as a user's copy, is none of ours."""
+        matches = (re.fullmatch(rf"{kind}-([1-9][0-9]*)", path.name) for path in self.path.glob(f"{kind}-*/"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def _read_progress(self, step: int) -> Progress | None:
+        try:
+            progress = Progress(**json.loads((self.checkpoint(step) / PROGRESS_FILE).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return None
+        return progress if progress.step == step else None
+
+    def _prune(self, progress: Progress, keep: int = 2) -> None:
+        """Keep the last checkpoints up to `progress`, and the best models that they name."""
+        kept = [step for step in self._steps("checkpoint") if step <= progress.step][-keep:]
+        earlier = filter(None, map(self._read_progress, kept[:-1]))
+        bests = {each.best_step for each in (*earlier, progress)}
+        stale = [self.checkpoint(step) for step in self._steps("checkpoint") if step not in kept]
+        stale += [self.best(step) for step in self._steps("best") if step not in bests]
+        for path in (*stale, *self.path.glob(".*.partial")):
+            shutil.rmtree(path)
 
     def _cut_log(self, step: int) -> None:
+        def is_kept(line: bytes) -> bool:
+            logged = re.match(rb'{"step": (\d+),.*}\s*\n', line)
+            return logged is not None and int(logged[1]) <= step
+
         if self.log_file.exists():
             with self.log_file.open("rb+") as file:
-                file.truncate(
-                    sum(len(line) for line in file if line.endswith(b"\n") and json.loads(line)["step"] <= step)
-                )
+                file.truncate(sum(map(len, takewhile(is_kept, file))))

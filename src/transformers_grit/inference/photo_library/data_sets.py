@@ -1,5 +1,6 @@
 """The pictures of a data set, which needs no captions."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from ...data import load_captions, load_split
 from ...data.common.splits import UNSPLIT, canonical_split
 from ...data.common.tables import is_saved_dataset, open_hub, open_saved, open_shards
 from .finding import Item, is_address
+
+logger = logging.getLogger(__name__)
 
 PICTURE_COLUMNS = ("image", "img", "image_url", "url", "file_name", "path")
 
@@ -46,6 +49,8 @@ def open_tables(source: str, split: str | None, column: str | None) -> list[Tabl
     }
     if not chosen:
         raise ValueError(f"{source} has no split {split!r}. It has: {', '.join(splits)}.")
+    if split is not None and UNSPLIT in chosen:
+        logger.warning("%s names no splits, so all of it serves as %s.", source, split)
     folder = Path(source) if Path(source).is_dir() else Path(source).parent
     return [
         Table(f"{source}#" if name == UNSPLIT else f"{source}#{name}/", _pictures(rows, column, source), folder)

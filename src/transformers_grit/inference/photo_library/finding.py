@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ...files import is_system_folder
 from ...model.picture_files import HEADER_BYTES, PICTURE_SUFFIXES, format_of
 from .drawings import is_drawing
 
@@ -34,14 +35,16 @@ def find_items(source: str, drawings: Path | None = None) -> Iterator[Item]:
     if not source or is_address(source) or not os.path.isdir(source):  # noqa: PTH112 - false for too long a name
         yield Item(source)
         return
-    is_empty, other_files, folders = True, 0, [Path(source)]
+    is_empty, other_files, system_folders, folders = True, 0, 0, [Path(source)]
     while folders:
         folder = folders.pop()
         has_drawings = drawings is not None and folder.resolve() == drawings.resolve()
         try:
             with os.scandir(folder) as entries:
                 for entry in (entry for entry in entries if not entry.name.startswith(".")):
-                    if entry.is_dir(follow_symlinks=False):
+                    if is_system_folder(entry.name):
+                        system_folders += 1
+                    elif entry.is_dir(follow_symlinks=False):
                         folders.append(Path(entry))
                     elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112
                         logger.warning("%s is a link to a folder, which is followed only if it is named.", entry.path)
@@ -53,6 +56,10 @@ def find_items(source: str, drawings: Path | None = None) -> Iterator[Item]:
         except OSError as error:
             is_empty = False
             yield Item(str(folder), fault=f"this folder can't be listed: {error.strerror}")
+    if system_folders:
+        logger.info(
+            "Folders of thumbnails, snapshots or deleted files that were skipped in %s: %d.", source, system_folders
+        )
     if other_files:
         logger.info("Files in %s that are not pictures by name or by content: %d.", source, other_files)
     if is_empty:

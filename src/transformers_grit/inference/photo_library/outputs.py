@@ -3,10 +3,11 @@
 import json
 import logging
 import os
+import re
 import shutil
 import stat
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,9 @@ logger = logging.getLogger(__name__)
 SETTINGS_VERSION = 1
 MAX_XMP_MEGABYTES = 50
 DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # they may lead to a file that the shell opened
+SUFFIXES = {"jsonl": (".jsonl", ".ndjson"), "csv": (".csv",)}
+FORMAT_NAMES = {"jsonl": "JSON Lines", "csv": "CSV"}
+OUR_FIRST_ROW = re.compile(rb'{"image": ".*", "(score|objects)": |image,caption,score')
 
 
 class RowRefusedError(OSError):
@@ -54,6 +58,12 @@ class Stream(Output):
         self.header = b""
 
 
+def _beside(path: Path, suffix: str) -> Path:
+    """A hidden file of ours. It goes with the output itself, by whichever link that is reached."""
+    by_link, by_target = (each.with_name(f".{each.name}.{suffix}") for each in (path, Path(os.path.realpath(path))))
+    return by_link if by_link.exists() else by_target  # older versions put it beside the link
+
+
 class RowFile(Output):
     """Appends records to a file. It is not touched before the first, so a run that fails at once leaves it whole.
 
@@ -67,11 +77,11 @@ class RowFile(Output):
         super().__init__()
         self.superseded = superseded
         self.path, self.records, self.settings, self.overwrite = path, records, settings, overwrite
-        self.settings_path = path.with_name(f".{path.name}.grit.json")
+        self.settings_path = _beside(path, "grit.json")
         self.file: IO[bytes] | None = None
         self.kept, self.separator = 0, b""
         try:
-            self.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+            self.enter_context(FileLock(_beside(path, "lock"), timeout=0))
         except Timeout:
             raise OSError(f"Another run is writing {path}.") from None
 
@@ -104,7 +114,7 @@ class RowFile(Output):
     def _require_same_settings(self, has_relative_names: bool) -> None:
         try:
             stored = json.loads(self.settings_path.read_bytes())
-            earlier, start = stored["settings"], (self.path.parent / stored["started_in"]).resolve()
+            earlier, start = stored["settings"], (self.settings_path.parent / stored["started_in"]).resolve()
         except (FileNotFoundError, ValueError, KeyError):
             logger.warning("There is no record of the model and options behind the rows in %s.", self.path)
             return
@@ -125,7 +135,7 @@ class RowFile(Output):
     def _open(self) -> IO[bytes]:
         self.file = self.enter_context(self.path.open("ab"))
         self.file.truncate(self.kept)
-        here, folder = Path.cwd().resolve(), self.path.parent.resolve()
+        here, folder = Path.cwd().resolve(), self.settings_path.parent.resolve()
         start = os.path.relpath(here, folder) if here.drive == folder.drive else str(here)  # the two may move together
         stored = {"format_version": SETTINGS_VERSION, "settings": self.settings, "started_in": start}
         with new_file(self.settings_path) as scratch:
@@ -249,22 +259,49 @@ class LightroomFiles(XmpFiles):
 SIDECARS = {kind.format: kind for kind in (TextFiles, XmpFiles, LightroomFiles)}
 
 
+def _is_stream(path: Path) -> bool:
+    return (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS)
+
+
 @dataclass
 class Destination:
     """Where a run is told to write, before its model is known.
 
     Attributes:
         format: `jsonl`, `csv` or one of `SIDECARS`. Without one, the rows go to `printer`.
+        inputs: The files and folders that the run reads.
     """
 
     path: Path | None
     format: str | None
     overwrite: bool
     printer: Output
+    inputs: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.path is not None and self.path.is_dir():
             raise IsADirectoryError(f"--output must name a file, but {self.path} is a folder.")
+        if self.path is None or self.format not in SUFFIXES or _is_stream(self.path):
+            return
+        if self.path.is_file() and self.path.stat().st_size:
+            self._require_replaceable(self.path)
+        if self.path.suffix.lower() not in ("", *SUFFIXES[self.format]):
+            logger.warning("%s is written as %s, whatever its suffix.", self.path, FORMAT_NAMES[self.format])
+
+    def _require_replaceable(self, path: Path) -> None:
+        """Not even `overwrite` reaches an input, or a file of another kind."""
+        inputs = [Path(name) for name in self.inputs if os.path.exists(name)]  # noqa: PTH110 - false for a URL
+        if any(map(path.samefile, inputs)):
+            raise FileExistsError(f"--output names {path}, which is an input. Choose another name.")
+        with path.open("rb") as file:
+            start = file.read(1 << 14)
+        if not self.overwrite or OUR_FIRST_ROW.match(start) or _beside(path, "grit.json").exists():
+            return
+        is_table = any(path.resolve().suffix.lower() in suffixes for suffixes in SUFFIXES.values())
+        if not is_table or b"\0" in start:
+            raise FileExistsError(f"{path} is a file of another kind, which --overwrite spares. Choose another name.")
+        if any(path.resolve().is_relative_to(folder.resolve()) for folder in inputs):
+            raise FileExistsError(f"{path} is part of the input, and not this command's rows. Choose another name.")
 
     def open(self, records: Format, settings: dict[str, Any], superseded: Collection[str] = ()) -> Output:
         path = self.path
@@ -272,7 +309,7 @@ class Destination:
             return self.printer
         if self.format in SIDECARS:
             return SIDECARS[self.format](self.overwrite, review=self.printer)
-        if path is None or (path.exists() and not path.is_file()) or str(path).startswith(DESCRIPTORS):
+        if path is None or _is_stream(path):
             return Stream(records, path)
         path.parent.mkdir(parents=True, exist_ok=True)
         return RowFile(path, records, settings, self.overwrite, superseded)

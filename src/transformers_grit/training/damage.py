@@ -1,0 +1,70 @@
+"""Finds the saved files that are no longer as they were written. Safetensors has no checksums of its own."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+NORM_WEIGHTS = r".*norm[^.]*\.weight"
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def checksums(folder: Path, pattern: str) -> dict[str, int]:
+    return {path.relative_to(folder).as_posix(): _checksum(path) for path in folder.rglob(pattern) if path.is_file()}
+
+
+def damaged_file(folder: Path, expected: Mapping[str, int]) -> Path | None:
+    """The first file that is missing or has another checksum."""
+    paths = {folder / name: checksum for name, checksum in expected.items()}
+    return next((path for path, checksum in paths.items() if not path.is_file() or _checksum(path) != checksum), None)
+
+
+def checksum_of_tensor(tensor: Tensor) -> str:
+    return str(zlib.crc32(tensor.numpy().data))
+
+
+def has_sound_tensors(path: Path, never_zero: str) -> bool:
+    """Whether each tensor has the checksum that the metadata holds under its name.
+
+    Older files hold none. In those, a tensor whose name matches `never_zero` must not be all zeros.
+    """
+    try:
+        with safe_open(path, framework="pt") as file:
+            expected, names = file.metadata() or {}, file.keys()
+            return all(
+                checksum_of_tensor(file.get_tensor(name)) == expected[name]
+                if name in expected
+                else not re.fullmatch(never_zero, name) or file.get_tensor(name).any()
+                for name in names
+            )
+    except (SafetensorError, FileNotFoundError):
+        return False
+
+
+def _is_sound_archive(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, FileNotFoundError):
+        return False
+
+
+def damaged_without_checksums(checkpoint: Path) -> Path | None:
+    """What can be told of an older checkpoint, unless FSDP wrote it."""
+    if any(checkpoint.glob("pytorch_model_fsdp*")):
+        return None
+    weights, optimizer = checkpoint / "model.safetensors", checkpoint / "optimizer.bin"
+    if not has_sound_tensors(weights, NORM_WEIGHTS):
+        return weights
+    return None if _is_sound_archive(optimizer) else optimizer
