@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
-from ...files import new_file
+from ...files import is_full_disk, new_file
 from .finding import is_address
 from .formats import Format
 from .reading import Row
@@ -182,6 +182,8 @@ class Sidecars(Output):
                 with suppress(OSError):  # there may be no file yet, or no modes on its file system
                     shutil.copymode(path, scratch)
         except OSError as error:
+            if is_full_disk(error):
+                raise
             raise RowRefusedError(f"{path} can't be written: {error.strerror}") from error
         except ValueError as error:
             raise RowRefusedError(f"{path} is left as it is: {error}") from error
