@@ -1,16 +1,17 @@
-"""Fine-tune a captioner with transformers' own Trainer, whole or with LoRA.
+"""Fine-tune a captioner with transformers' own Seq2SeqTrainer, whole or with LoRA.
 
 python examples/finetune_trainer.py photos/captions.csv runs/mine --lora
 """
 
 import argparse
 
+import torch
 from datasets import Image
-from transformers import AutoProcessor, Trainer, TrainingArguments
+from transformers import AutoProcessor, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from transformers_grit import GritForCaptioning, grit_mini
 from transformers_grit.data import CaptionCollator, check_dataset, load_captions
-from transformers_grit.training import adapt_vocabulary
+from transformers_grit.training import CaptionMetrics, adapt_vocabulary
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("data", help="an annotation file, a folder or a Hub data set")
@@ -39,17 +40,22 @@ if args.lora:
     adapted = r"(grid_network|caption_generator)\..*\.[qv]_proj"
     model = get_peft_model(model, LoraConfig(target_modules=adapted, modules_to_save=["embed_tokens", "lm_head"]))
 
-arguments = TrainingArguments(
+arguments = Seq2SeqTrainingArguments(
     args.output_dir,
     num_train_epochs=args.epochs,
     learning_rate=5e-4 if args.lora else 1e-4,
     eval_strategy="epoch",
-    prediction_loss_only=True,
+    predict_with_generate=True,
+    use_cpu=not torch.accelerator.is_available(),  # without it, CPU processes would each train alone
     label_names=["labels"],
     ddp_find_unused_parameters=True,  # should you unfreeze the extractor: no caption's loss reaches its box heads
     remove_unused_columns=False,  # the collator reads `image` and `captions`, which the model does not take
 )
-trainer = Trainer(model, arguments, collator, splits["train"], splits["validation"])
+metrics = CaptionMetrics(processor, splits["validation"]["captions"])
+# Trainer gathers the labels of all processes, which takes equally many rows. The scores use every reference.
+texts = [name for name in ("captions", "emotions") if name in splits["validation"].column_names]
+validation = splits["validation"].map(lambda row: {name: row[name][:1] for name in texts})
+trainer = Seq2SeqTrainer(model, arguments, collator, splits["train"], validation, compute_metrics=metrics)
 trainer.train()
 
 if trainer.is_world_process_zero():

@@ -1,6 +1,7 @@
 """Every example runs, and every shipped recipe is valid."""
 
 import csv
+import json
 import runpy
 import shutil
 import subprocess
@@ -64,6 +65,27 @@ def test_a_script_under_accelerate_launch(own_photos, tiny_folder, tmp_path):
     assert len(list((tmp_path / "out").glob("*/checkpoint-*/random_states_*"))) == 2
     assert result.stderr.count("The trained model is in") == 1
     assert "Writing model shards" not in result.stderr
+
+
+def test_trainer_on_two_processes_scores_as_grit_evaluate_does(two_processes, box_data, tiny_folder, grit, tmp_path):
+    texts = ["a red square", "two small dog", "the big circle on the left"]
+    rows = [
+        {"image": str(box_data / f"images/{index}.png"), "caption": text, "split": "train" if index > 4 else "val"}
+        for index in range(9)
+        for text in texts[: index % 3 + 1]
+    ]
+    (data := tmp_path / "captions.json").write_text(json.dumps(rows))
+    script = [EXAMPLES / "finetune_trainer.py", data, tmp_path / "out", "--model", tiny_folder, "--epochs", "1"]
+    result = subprocess.run(
+        [sys.executable, *two_processes[:-2], *script], capture_output=True, text=True, timeout=600
+    )
+    assert result.returncode == 0, result.stderr
+    [checkpoint] = (tmp_path / "out").glob("checkpoint-*")
+    assert len(list(checkpoint.glob("rng_state_*"))) == 2
+    [logged] = json.loads((checkpoint / "trainer_state.json").read_text())["log_history"]
+    options = ["--data", data, "--metrics", "bleu,cider", "--json", "--output", tmp_path / "scores"]
+    scores = json.loads(grit("evaluate", "--model", tmp_path / "out/model", *options).out)
+    assert {key: logged[f"eval_{key}"] for key in scores} == pytest.approx(scores)
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")

@@ -6,6 +6,7 @@ from .model.configuration_grit import GritConfig
 from .model.cpu_inference import quantize
 from .model.image_processing_grit import GritImageProcessor
 from .model.modeling_detection import GritForObjectDetection
+from .model.modeling_features import GritModel
 from .model.modeling_grit import GritForCaptioning
 from .model.processing_grit import GritProcessor
 from .model.tokenization_grit import GritTokenizer
@@ -16,6 +17,7 @@ __all__ = [
     "GritForCaptioning",
     "GritForObjectDetection",
     "GritImageProcessor",
+    "GritModel",
     "GritProcessor",
     "GritTokenizer",
     "add_names",

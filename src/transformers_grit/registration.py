@@ -11,6 +11,7 @@ from typing import Any
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
+    AutoModel,
     AutoModelForImageTextToText,
     AutoModelForObjectDetection,
     AutoProcessor,
@@ -22,8 +23,10 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from .model.configuration_grit import GritConfig
 from .model.image_processing_grit import GritImageProcessor
 from .model.modeling_detection import GritForObjectDetection
+from .model.modeling_features import GritModel
 from .model.modeling_grit import GritForCaptioning
 from .model.pipeline_detection import GritDetectionPipeline
+from .model.pipeline_features import GritFeaturePipeline
 from .model.pipeline_grit import GritCaptioningPipeline
 from .model.processing_grit import GritProcessor
 from .model.tokenization_grit import GritTokenizer
@@ -63,6 +66,7 @@ def _route(task_name: str, our_pipeline: type) -> None:
 
 def register() -> None:
     AutoConfig.register(GritConfig.model_type, GritConfig)
+    AutoModel.register(GritConfig, GritModel)
     AutoModelForImageTextToText.register(GritConfig, GritForCaptioning)
     AutoModelForObjectDetection.register(GritConfig, GritForObjectDetection)
     AutoImageProcessor.register(
@@ -78,5 +82,6 @@ def register() -> None:
     GritProcessor.register_for_auto_class()
 
     _route("image-text-to-text", GritCaptioningPipeline)
+    _route("image-feature-extraction", GritFeaturePipeline)
     _route("object-detection", GritDetectionPipeline)
     logging.getLogger(pipeline.__module__).addFilter(_is_worth_logging)

@@ -52,6 +52,8 @@ seen = {name: caption(f"{out}/{name}") for name in ("by_model", "by_pipeline", "
 seen |= {"classes": [type(item).__name__ for item in loaded], "folder": caption(folder, task=None)}
 [drawn] = pipeline("image-to-text", model=folder, trust_remote_code=True)(picture, min_new_tokens=2, draw=True)
 drawn["image"].save(f"{out}/drawn.png")
+assert type(transformers.AutoModel.from_pretrained(folder, trust_remote_code=True)).__name__ == "GritModel"
+assert len(pipeline("image-feature-extraction", model=folder, trust_remote_code=True)(picture, pool=True)[0]) == 32
 print("FROM THE HUB", file=sys.stderr)
 seen["hub"] = caption("someone/tiny-grit")
 

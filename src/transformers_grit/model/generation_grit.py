@@ -74,9 +74,17 @@ def _set_options(config: GenerationConfig | None) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None and key in known and key[0] != "_"}
 
 
+def _own_options(config: GenerationConfig | None) -> dict[str, Any]:
+    """`Seq2SeqTrainer` fills a model's config with all of transformers' defaults, which would change its search."""
+    options, defaults = _set_options(config), GenerationConfig._get_default_generation_params()
+    if any(name not in options for name in defaults.keys() & TRANSFORMERS_OPTIONS if defaults[name] is not None):
+        return options
+    return {name: value for name, value in options.items() if value != defaults.get(name) or name == "num_beams"}
+
+
 def resolve_options(model: Any, prefix_length: int, given: dict[str, Any]) -> dict[str, Any]:
     """Lay the caller's options over the model's, with lengths counted in new tokens."""
-    stored = _set_options(default_generation_config(model.config)) | _set_options(model.generation_config)
+    stored = _set_options(default_generation_config(model.config)) | _own_options(model.generation_config)
     keywords = {name: value for name, value in given.items() if value is not None}
     passed = _set_options(keywords.pop("generation_config", None))
     overruled = {new for total, new in LENGTH_OPTIONS.items() if total in keywords}
@@ -251,6 +259,7 @@ class GritGenerationMixin(GenerationMixin):
         Args:
             pixel_values: From the processor, like `pixel_mask`.
             input_ids: A text that the captions start with, as the processor encodes it: one, or one an image.
+                Beside `labels`, as in a training batch, they are the references and are not read.
             visual_features: The result of `get_visual_features`, in place of the pixels.
             options: Those of transformers' `generate`. Lengths, `num_beams`, `num_return_sequences`,
                 `suppress_tokens`, `logits_processor`, the names in `PROCESSORS`, scores, attentions and hidden states
@@ -259,5 +268,7 @@ class GritGenerationMixin(GenerationMixin):
         """
         if visual_features is None:
             visual_features = self.get_visual_features(pixel_values, pixel_mask)
-        options.pop("labels", None)
+        if options.pop("labels", None) is not None:
+            input_ids = attention_mask = None
+            options = {name: value for name, value in options.items() if name not in ("image_index", "emotion_labels")}
         return generate_together([self], [visual_features], input_ids, attention_mask, **options)

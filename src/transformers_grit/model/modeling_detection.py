@@ -16,6 +16,7 @@ from .modeling_base import GritPreTrainedModel
 from .region_network import GritBoxHead, RegionStates
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
+    from .modeling_features import GritModel  # noqa: F401
     from .pipeline_detection import GritDetectionPipeline  # noqa: F401
 
 

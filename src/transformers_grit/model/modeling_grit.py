@@ -23,6 +23,7 @@ from .name_network import GritNameNetwork
 from .word_locator import GritWordLocator
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
+    from .modeling_features import GritModel  # noqa: F401
     from .pipeline_grit import GritCaptioningPipeline  # noqa: F401
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """The `image-to-text` pipeline. Transformers 5 has none, and its successor refuses a picture without a prompt."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from .downloads import TIMEOUT_SECONDS
 from .drawing import draw_words, preview_of
 from .endpoint import answer_together, read_request
+from .likelihood import log_probabilities
 from .named_things import confidence_signs, locate, tags
 from .pipeline_base import GritPipeline, Results, without_dropout
 from .pipeline_inputs import encode_prefix, prefix_of, prepare
@@ -53,6 +55,21 @@ class GritCaptioningPipeline(GritPipeline):
     def answer(self, request: Any) -> Results:
         """Answer a stranger's `{"inputs": ..., "parameters": {...}}`. Unlike a call, it opens no path or URL."""
         return answer_together(self, [read_request(request, self.processor.image_processor)])[0]
+
+    @torch.no_grad()
+    def log_probability(self, image: Any, captions: str | Sequence[str]) -> float | list[float]:
+        """The natural logarithm of the probability that the model gives a caption for a picture, or each of several.
+
+        A word outside the vocabulary counts as `<unk>`.
+        """
+        texts = [captions] if isinstance(captions, str) else list(captions)
+        if wrong := [text for text in texts if not isinstance(text, str)]:
+            raise ValueError(f"A caption must be a string, not {wrong[0]!r}.")
+        inputs, _ = prepare(image, self.processor.image_processor, TIMEOUT_SECONDS)
+        with without_dropout(self.model):
+            features = self.model.get_visual_features(inputs["pixel_values"], inputs["pixel_mask"])
+            values = log_probabilities(self.model, self.processor.tokenizer, features, texts, [0] * len(texts))
+        return values[0] if isinstance(captions, str) else values
 
     def _sanitize_parameters(
         self,

@@ -17,7 +17,14 @@ class Architecture(NamedTuple):
 
 
 CONFIG_CLASS = "configuration_grit.GritConfig"
+FEATURES_CLASS = "modeling_features.GritModel"
 ARCHITECTURES = {
+    "GritModel": Architecture(
+        auto_class="AutoModel",
+        model_class=FEATURES_CLASS,
+        task="image-feature-extraction",
+        pipeline_class="pipeline_features.GritFeaturePipeline",
+    ),
     "GritForCaptioning": Architecture(
         auto_class="AutoModelForImageTextToText",
         model_class="modeling_grit.GritForCaptioning",
@@ -55,7 +62,8 @@ def with_remote_code(fields: dict[str, Any]) -> dict[str, Any]:
         fields["auto_map"] = {auto_class: name for auto_class, name in auto_map.items() if name not in own}
     for name in fields.get("architectures") or ():
         if architecture := ARCHITECTURES.get(name):
-            classes = {"AutoConfig": CONFIG_CLASS, architecture.auto_class: architecture.model_class}
+            classes = {"AutoConfig": CONFIG_CLASS, "AutoModel": FEATURES_CLASS}
+            classes[architecture.auto_class] = architecture.model_class
             pipelines = {architecture.task: {"impl": architecture.pipeline_class, "pt": [architecture.auto_class]}}
             fields["auto_map"] = classes | (fields.get("auto_map") or {})
             fields["custom_pipelines"] = pipelines | fields.get("custom_pipelines", {})
