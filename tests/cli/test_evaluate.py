@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from pycocotools.coco import COCO
+from transformers import pipeline
 from typer.testing import CliRunner
 
 from transformers_grit import GritImageProcessor, GritProcessor, GritTokenizer
@@ -187,3 +188,28 @@ def test_a_broken_photo_is_named_and_never_skipped_in_silence(write_data, tiny_f
         evaluate("--model", tiny_folder, "--data", data)
     evaluate("--model", tiny_folder, "--data", data, "--skip-broken")
     assert len(json.loads((tmp_path / "evaluation/results.json").read_text())) == len(IDS) - 1
+
+
+def test_objects_and_training_captions_are_found_with_the_data(
+    write_data, tiny_folder, make_model, tiny_processor, photos, grit, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(tmp_path))  # no Java
+    images = json.loads((tmp_path / write_data()).read_text())["images"]
+    written = generated(make_model(), tiny_processor, photos)
+    train = {"images": images[:1], "annotations": [{"image_id": IDS[0], "caption": written[1]}]}
+    (tmp_path / "captions_train.json").write_text(json.dumps(train))
+    (tmp_path / "instances_val.json").write_text(json.dumps({"images": images, "annotations": [], "categories": []}))
+    scores = json.loads(grit("evaluate", "--model", tiny_folder, "--data", ".", "--json").out)
+    assert scores["copied"] == written.count(written[1]) / len(IDS)
+    assert {"chair_s", "chair_i", "length", "repeats", "vocabulary"} < scores.keys()
+    assert json.loads(grit("score", "evaluation/predictions.jsonl", "--json").out) == scores
+
+
+def test_the_worst_captions_are_listed(write_data, tiny_folder, photos, grit, tmp_path):
+    run = grit("evaluate", "--model", tiny_folder, "--data", write_data(), "--worst", 2, "--batch-size", 2)
+    rows = [json.loads(line) for line in (tmp_path / "evaluation/fit.jsonl").read_text().splitlines()]
+    captioner = pipeline("image-to-text", model=tiny_folder)
+    table = torch.tensor([captioner.log_probability(photo, REFERENCES) for photo in photos])
+    fits = table.diag() - (table.sum(0) - table.diag()) / (len(IDS) - 1)
+    assert [row["fit"] for row in rows] == pytest.approx(sorted(fits.tolist()), abs=1e-4)
+    assert [line.split('"')[1] for line in run.out.splitlines()] == [REFERENCES[i] for i in fits.argsort()[:2]]

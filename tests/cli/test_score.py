@@ -10,7 +10,8 @@ from transformers_grit.metrics import CiderD, ptb_tokenize, score_captions
 
 PREDICTIONS = ["a dog dog runs on the grass", "two cats sleep"]
 REFERENCES = [["A dog runs on the grass.", "A brown dog."], ["Two cats sleep on a sofa."]]
-EXPECTED = score_captions(PREDICTIONS, REFERENCES)
+METRICS = ["bleu", "rouge_l", "cider", "wording"]
+EXPECTED = score_captions(PREDICTIONS, REFERENCES, METRICS)
 
 
 def write_lines(name, rows):
@@ -90,7 +91,7 @@ def test_thumbnails_replace_only_thumbnails():
 
 def test_collapse_repeats():
     printed = json.loads(score("rows.jsonl", "--collapse-repeats", "--json").stdout)
-    assert printed == score_captions(["a dog runs on the grass", PREDICTIONS[1]], REFERENCES).overall
+    assert printed == score_captions(["a dog runs on the grass", PREDICTIONS[1]], REFERENCES, METRICS).overall
 
 
 def test_one_image_needs_stored_frequencies():

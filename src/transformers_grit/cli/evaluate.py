@@ -1,5 +1,6 @@
 """`grit evaluate`"""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,9 +24,7 @@ def evaluate(
         Path | None,
         typer.Option(help="A new or empty folder for the files.", show_default="evaluation, evaluation-2 ..."),
     ] = None,
-    metrics: Annotated[
-        list[str] | None, typer.Option(help="As for `grit score`.", show_default="bleu, rouge_l, cider, meteor")
-    ] = None,
+    metrics: Annotated[list[str] | None, typer.Option(help="As for `grit score`.", show_default="as there")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     release_protocol: Annotated[
         bool,
@@ -55,11 +54,23 @@ def evaluate(
     clip_model: Annotated[str | None, typer.Option(help="As for `grit score`.")] = None,
     device: Device = None,
     dtype: Dtype = None,
+    objects: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="As for `grit score`.", show_default="COCO's instances file beside the data"),
+    ] = None,
+    train_data: Annotated[
+        str | None,
+        typer.Option(help="Training captions, to count copies of them.", show_default="local data's training split"),
+    ] = None,
+    worst: Annotated[
+        int | None,
+        typer.Option(min=1, help="Instead, list so many of the data's captions that fit their photos worst."),
+    ] = None,
 ) -> None:
     """Run a model on a data set and score it. Under `accelerate launch`, the processes share the images."""
     from ..distributed import Processes, process_state
     from ..hub.bundled import DEFAULT_MODEL
-    from ..hub.loading import find_model, load_model
+    from ..hub.loading import find_model, load_captioner, load_model
     from ..model.image_processing_grit import RELEASE_SIZE
     from .progress import main_speaks
 
@@ -78,19 +89,31 @@ def evaluate(
         validation_size=int(validation_size) if validation_size and validation_size.is_integer() else validation_size,
     )
     folder = output or unused_folder()
-    evaluation = Evaluation(data, source, split, folder, processes, batch_size, limit, skip_broken, release_protocol)
+    evaluation = Evaluation(
+        data, source, split, folder, processes, batch_size, limit, skip_broken, release_protocol, objects, train_data
+    )
     names = model or [DEFAULT_MODEL]
+    search = _given(num_beams=num_beams, max_new_tokens=max_new_tokens, nocaps=nocaps)
+    has_caption_options = len(names) > 1 or search or metrics or objects or train_data
+    if worst is not None:
+        if has_caption_options or release_protocol:
+            raise ValueError("--worst writes and scores no captions. It takes one model, and no options about those.")
+        rows = evaluation.of_own_captions(*load_captioner(names[0], device, dtype))
+        if processes.is_main:
+            _print_fits(rows[:worst], as_json)
+        return
     stored = [find_model(name) for name in names]
     title = " + ".join(Path(name).name for name in names)
-    search = _given(num_beams=num_beams, max_new_tokens=max_new_tokens, nocaps=nocaps)
     with plain_warnings():
         if any(each.config.is_detector for each in stored):
-            if len(names) > 1 or search or metrics:
+            if has_caption_options:
                 raise ValueError("A detector is evaluated alone, and takes no options about captions.")
             warn_unused("on a detector", cider_frequencies=cider_frequencies, clip_model=clip_model)
             scores = evaluation.of_detector(*load_model(stored[0], device, dtype))
         else:
-            chosen, score_options = prepare_scoring(metrics, cider_frequencies, clip_model, device)
+            chosen, score_options = prepare_scoring(
+                metrics, cider_frequencies, clip_model, device, objects, train_data
+            )
             captioners = [load_model(each, device, dtype) for each in stored]
             has_own_size = all(processor.image_processor.size != RELEASE_SIZE for _, processor in captioners)
             warn_unused("on a model with an image size of its own", nocaps=nocaps and has_own_size)
@@ -99,6 +122,15 @@ def evaluate(
         print_scores({title: scores}, as_json=as_json)
     elif as_json and processes.is_main:
         typer.echo("{}")
+
+
+def _print_fits(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps({"worst": rows}))
+        return
+    for row in rows:
+        caption = json.dumps(row["caption"], ensure_ascii=False)  # one line, without control characters
+        typer.echo(f"{row['fit']:7.2f}  {row['image'] or row['image_id']}  {caption}")
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -28,8 +28,8 @@ def score(
     metrics: Annotated[
         list[str] | None,
         typer.Option(
-            help="Any of bleu, rouge_l, cider, meteor, spice, clip_score, with commas between them.",
-            show_default="the first three, and meteor if Java is there",
+            help="Any of bleu, rouge_l, cider, meteor, spice, clip_score, wording, chair, with commas between them.",
+            show_default="the first three, wording, meteor if Java is there, chair if there are objects",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -47,14 +47,21 @@ def score(
         str | None, typer.Option(help="The model for clip_score.", show_default="OpenAI's ViT-B/32")
     ] = None,
     device: Device = None,
+    objects: Annotated[
+        Path | None, typer.Option(help="What the photos hold, for CHAIR: COCO's instances file, or a table of labels.")
+    ] = None,
+    train_data: Annotated[
+        Path | None, typer.Option(help="A file of the training captions, to count the predictions that copy one.")
+    ] = None,
 ) -> None:
-    """Score captions with BLEU, ROUGE-L, CIDEr-D, METEOR, SPICE or CLIPScore."""
+    """Score captions with BLEU, ROUGE-L, CIDEr-D, METEOR, SPICE, CLIPScore or CHAIR."""
     from rich.console import Console
 
     from ..metrics.comparison import score_files
 
     with plain_warnings():
-        chosen, options = prepare_scoring(metrics, cider_frequencies, clip_model, device)
+        chosen, options = prepare_scoring(metrics, cider_frequencies, clip_model, device, objects, train_data)
+        options |= {"objects": objects, "train_data": train_data}
         if "clip_score" not in chosen:
             warn_unused("without --metrics clip_score", device=device)
             warn_unused("without --html or --metrics clip_score", images=images and not html)
@@ -67,9 +74,14 @@ def score(
 
 
 def prepare_scoring(
-    metrics: list[str] | None, cider_frequencies: Path | None, clip_model: str | None, device: str | None = None
+    metrics: list[str] | None,
+    cider_frequencies: Path | None,
+    clip_model: str | None,
+    device: str | None = None,
+    objects: Path | None = None,
+    train_data: Path | str | None = None,
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The metrics and options for `score_captions`. A missing Java or a wrong file is an error before long work."""
+    """The metrics and options for `score_rows`. A missing Java or a wrong file is an error before long work."""
     from ..metrics import CiderD, choose_metrics
     from ..metrics.scoring import DEFAULT_CLIP_MODEL
 
@@ -77,7 +89,9 @@ def prepare_scoring(
     warn_unused("without --metrics clip_score", clip_model=clip_model and "clip_score" not in chosen)
     warn_unused("without --metrics cider", cider_frequencies=cider_frequencies and "cider" not in chosen)
     frequencies = None if cider_frequencies is None else CiderD.load(cider_frequencies)
-    return chosen, {"clip_model": clip_model or DEFAULT_CLIP_MODEL, "cider_frequencies": frequencies, "device": device}
+    options = {"clip_model": clip_model or DEFAULT_CLIP_MODEL, "cider_frequencies": frequencies, "device": device}
+    implied = [name for name, given in {"chair": objects, "wording": train_data}.items() if given]
+    return (*chosen, *implied), options | {"diagnoses": not metrics}
 
 
 @contextlib.contextmanager
@@ -86,6 +100,10 @@ def plain_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"grit: warning: {message}", err=True)
         yield
+
+
+def _cell(value: float | None) -> str:
+    return "" if value is None else str(value) if isinstance(value, int) else f"{value:.4f}"
 
 
 def print_scores(systems: Mapping[str, "Scores"], *, as_json: bool) -> None:
@@ -100,8 +118,8 @@ def print_scores(systems: Mapping[str, "Scores"], *, as_json: bool) -> None:
         columns[name] = scores.overall
         prefix = f"{name}, " if len(systems) > 1 else ""
         columns |= {prefix + domain: values for domain, values in scores.domains.items()}
-    keys = list(next(iter(columns.values())))
-    lines = [["metric", *columns], *([key, *(f"{values[key]:.4f}" for values in columns.values())] for key in keys)]
+    keys = list(dict.fromkeys(key for values in columns.values() for key in values))
+    lines = [["metric", *columns], *([key, *(_cell(values.get(key)) for values in columns.values())] for key in keys)]
     # Not a rich table, which would cut digits off to fit the width of the terminal.
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     for key, *cells in lines:

@@ -10,7 +10,8 @@ from typing import Any
 from datasets import Dataset
 
 from ..data.common.pixels import open_photo
-from ..metrics import CaptionRow, Scores, score_captions, write_coco_results, write_html_report, write_predictions
+from ..metrics import CaptionRow, Scores, write_coco_results, write_html_report, write_predictions
+from ..metrics.scoring import score_rows
 from .captions import spaced
 from .detections import score_dataset
 
@@ -20,6 +21,7 @@ RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.jsonl"
 SCORES_FILE = "scores.json"
 PAGE_FILE = "report.html"
+FIT_FILE = "fit.jsonl"
 
 
 @dataclass
@@ -45,6 +47,7 @@ def write_caption_results(
     with_references = [index for index, row in enumerate(rows) if row.references]
     if not with_references:
         metrics = [metric for metric in metrics if metric == "clip_score"]
+        score_options["diagnoses"] = False
         logger.warning("This split has no references. %s is ready for an evaluation server.", folder / RESULTS_FILE)
     elif len(with_references) < len(rows):
         logger.warning("%d images have no references and are not scored.", len(rows) - len(with_references))
@@ -54,17 +57,14 @@ def write_caption_results(
     write_predictions(folder / PREDICTIONS_FILE, scored)
     scores = None
     if metrics:
-        scores = score_captions(
-            [row.prediction for row in scored],
-            [row.references for row in scored],
-            metrics,
-            domains=[row.domain for row in rows],
-            images=Photos(dataset),
-            **score_options,
-        )
+        scores = score_rows(scored, metrics, images=Photos(dataset), **score_options)
         (folder / SCORES_FILE).write_text(json.dumps(scores.to_dict(), indent=2) + "\n", encoding="utf-8")
     write_html_report(folder / PAGE_FILE, {name: (rows, scores)}, Photos(dataset))
     return scores
+
+
+def write_fits(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    (folder / FIT_FILE).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="ascii")
 
 
 def write_box_results(

@@ -14,11 +14,15 @@ from ..data.common.report import BROKEN_PHOTO, MISSING_PHOTO
 from ..data.detection import DetectionCollator, load_detection
 from ..distributed import Processes
 from ..files import is_unused, require_unused
-from ..metrics import Scores
-from .batches import first_rows
+from ..metrics import CaptionRow, Scores, read_objects
+from ..metrics.comparison import with_context
+from ..metrics.scoring import require_objects
+from .batches import Row, first_rows
 from .captions import caption_dataset
+from .context import all_captions, instances_beside, own_training_captions
 from .detections import detect_dataset
-from .result_files import write_box_results, write_caption_results
+from .fit import caption_fits
+from .result_files import write_box_results, write_caption_results, write_fits
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +42,8 @@ class Evaluation:
         source: The options of a caption or detection source, other than its path, which is `data`.
         folder: A new or empty one, for the results.
         release_protocol: Whether batches are padded, colour profiles ignored and repeats collapsed, as in the release.
+        objects: A file of what the photos hold, for CHAIR. By default, COCO's instances file beside the data.
+        train_data: The caption data that the models trained on. By default, the data's own training split.
     """
 
     data: str
@@ -49,6 +55,8 @@ class Evaluation:
     limit: int | None = None
     skip_broken: bool = False
     release_protocol: bool = False
+    objects: Path | None = None
+    train_data: str | None = None
 
     def __post_init__(self) -> None:
         require_unused(self.folder)
@@ -70,14 +78,30 @@ class Evaluation:
         dataset = self._checked(first_rows(load_split(self.data, self.split, **self.source), self.limit))
         if nocaps is None:
             nocaps = "domain" in dataset.column_names or "nocaps" in Path(self.data).name.lower()
+        context = self._context(dataset, metrics, score_options.get("diagnoses", False))
         self._make_folder()
         rows = caption_dataset(captioners, dataset, self.batch_size, self.release_protocol, nocaps, **search)
         self.processes.leave()  # scoring can outlast the other processes' patience
         if not self.processes.is_main:
             return None
+        rows = with_context(rows, *context)
         scores = write_caption_results(self.folder, title, rows, dataset, metrics, **score_options)
         logger.info("Wrote the results for %d images to %s.", len(rows), self.folder)
         return scores
+
+    def of_own_captions(self, model: Any, processor: Any) -> list[Row]:
+        """The data's captions, those that fit their photos worst first. Other processes than the main get none."""
+        dataset = self._checked(first_rows(load_split(self.data, self.split, **self.source), self.limit))
+        if not any(dataset["captions"]):
+            raise ValueError(f"The {self.split} split of {self.data} has no captions.")
+        self._make_folder()
+        rows = caption_fits(model, processor, dataset, self.batch_size)
+        self.processes.leave()
+        if not self.processes.is_main:
+            return []
+        write_fits(self.folder, rows)
+        logger.info("Wrote the fit of %d captions to %s.", len(rows), self.folder)
+        return rows
 
     def of_detector(self, model: Any, image_processor: Any) -> Scores | None:
         model.config.padded_batches |= self.release_protocol
@@ -102,6 +126,22 @@ class Evaluation:
         scores = write_box_results(self.folder, predictions, dataset, category_ids)
         logger.info("Wrote the results for %d images to %s.", len(dataset), self.folder)
         return scores
+
+    def _context(
+        self, dataset: Dataset, metrics: Sequence[str], diagnoses: bool
+    ) -> tuple[list[Sequence[str] | None] | None, list[str] | None]:
+        """Each image's objects, and the training captions, as far as they are wanted and known."""
+        objects = training_captions = None
+        if (diagnoses or "chair" in metrics) and (file := self.objects or instances_beside(self.data, self.split)):
+            images = [CaptionRow(prediction="", image_id=r["image_id"], image=r["image"]["path"]) for r in dataset]
+            objects = read_objects(file, images)
+        if "chair" in metrics:
+            require_objects(objects)
+        if self.train_data is not None:
+            training_captions = all_captions(load_split(self.train_data, "train"))
+        elif diagnoses or "wording" in metrics:
+            training_captions = own_training_captions(self.data, self.split, self.source)
+        return objects, training_captions
 
     def _checked(self, dataset: Dataset) -> Dataset:
         """Scores on fewer photos are not comparable, so leaving any out must be asked for."""

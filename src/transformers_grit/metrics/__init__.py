@@ -4,10 +4,11 @@ from .cider import CiderD, PreparedReferences
 from .detection import score_detections
 from .modules import metric_path
 from .ptb import ptb_tokenize
-from .reading import read_predictions
+from .reading import read_objects, read_predictions
 from .report import write_html_report
 from .results import CaptionRow, write_coco_results, write_predictions
 from .scoring import Scores, choose_metrics, collapse_repeats, score_captions
+from .wording import find_copies
 
 __all__ = [
     "CaptionRow",
@@ -16,8 +17,10 @@ __all__ = [
     "Scores",
     "choose_metrics",
     "collapse_repeats",
+    "find_copies",
     "metric_path",
     "ptb_tokenize",
+    "read_objects",
     "read_predictions",
     "score_captions",
     "score_detections",

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .reading import read_predictions
+from .reading import read_objects, read_predictions, read_training_captions
 from .report import require_replaceable, write_html_report
 from .results import CaptionRow, align_rows, refuse, row_label
-from .scoring import Scores, collapse_repeats, score_captions
+from .scoring import Scores, collapse_repeats, score_rows
+from .wording import find_copies
 
 
 def score_files(
@@ -21,6 +22,8 @@ def score_files(
     collapse: bool = False,
     images: Path | None = None,
     page: Path | None = None,
+    objects: Path | None = None,
+    train_data: Path | None = None,
     **options: Any,
 ) -> dict[str, Scores]:
     """Each system's scores, under its file's name, or its path if two names are the same. See `grit score`."""
@@ -34,6 +37,9 @@ def score_files(
             _require_references(rows, name)
         ordered = [rows[index] for index in align_rows(first, rows, name)]
         systems[name] = [replace(r, prediction=collapse_repeats(r.prediction)) if collapse else r for r in ordered]
+    labels = None if objects is None else read_objects(objects, first)
+    training_captions = None if train_data is None else read_training_captions(train_data)
+    systems = {name: with_context(rows, labels, training_captions) for name, rows in systems.items()}
 
     needs_photos = "clip_score" in metrics
     photos = _find_photos(first, images, files[0].parent, required=needs_photos) if needs_photos or page else []
@@ -41,13 +47,22 @@ def score_files(
         require_replaceable(page, photos)
         page.parent.mkdir(parents=True, exist_ok=True)
     options["images"] = photos if needs_photos else None
-    scores = {}
-    for name, rows in systems.items():
-        predictions, texts = [row.prediction for row in rows], [row.references for row in rows]
-        scores[name] = score_captions(predictions, texts, metrics, domains=[row.domain for row in rows], **options)
+    scores = {name: score_rows(rows, metrics, **options) for name, rows in systems.items()}
     if page:
         write_html_report(page, {name: (rows, scores[name]) for name, rows in systems.items()}, photos)
     return scores
+
+
+def with_context(
+    rows: list[CaptionRow], objects: Sequence[Sequence[str] | None] | None, training_captions: Sequence[str] | None
+) -> list[CaptionRow]:
+    """The rows with their `objects` and `copied`, as far as these are given."""
+    if objects is not None:
+        rows = [replace(row, objects=labels) for row, labels in zip(rows, objects, strict=True)]
+    if training_captions is not None:
+        copies = find_copies([row.prediction for row in rows], training_captions)
+        rows = [replace(row, copied=copied) for row, copied in zip(rows, copies, strict=True)]
+    return rows
 
 
 def _require_references(rows: Sequence[CaptionRow], name: str) -> None:

@@ -6,6 +6,7 @@ import reprlib
 import shutil
 import tempfile
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from ..data.common.photos import clean_name, path_endings
 from ..data.common.records import Record, errors_at
 from ..data.common.splits import UNSPLIT
 from ..data.common.text import TextFile
+from .object_labels import read_object_labels
 from .results import CaptionRow, describe, refuse, repeated, row_label
 
 _REFERENCE_COLUMN = re.compile(r"references?\d*")
@@ -61,9 +63,33 @@ def read_predictions(
     if any(problems):
         raise ValueError(f"{path}: " + "; ".join(filter(None, problems)))
     return [
-        replace(image, prediction=row.prediction, image=row.image or image.image, domain=image.domain or row.domain)
+        replace(
+            row,
+            references=image.references,
+            image_id=image.image_id,
+            image=row.image or image.image,
+            domain=image.domain or row.domain,
+        )
         for row, (image, _) in zip(rows, matched, strict=True)
     ]
+
+
+def read_objects(path: str | os.PathLike[str], rows: Sequence[CaptionRow]) -> list[Sequence[str] | None]:
+    """The classes in each row's image, by a COCO instances file or a table. None where it doesn't list the image."""
+    with _text_file(path) as file:
+        known = read_object_labels(file)
+    found = _find_images(rows, known)
+    if unlisted := found.count(None):
+        warnings.warn(f"{path} lacks {unlisted:,} of the {len(rows):,} images, which CHAIR leaves out.", stacklevel=2)
+    return [None if index is None else known[index].objects for index in found]
+
+
+def read_training_captions(path: str | os.PathLike[str]) -> list[str]:
+    """The captions of a file's training split, or all of them if it has none."""
+    with _text_file(path) as file:
+        known = _read_references(file)
+    training = [image for image, split in known if split == "train"] or [image for image, _ in known]
+    return [caption for image in training for caption in image.references]
 
 
 @contextmanager
@@ -94,12 +120,15 @@ def _row(place: str, written: Row, is_json: bool) -> CaptionRow:
         image_id, image = row.get("imageid"), row.get("image") or row.get("filename")
         if not (is_json and isinstance(image_id, str)):
             image_id = as_id(image_id)
+        objects, copied = row.get("objects"), row.get("copied")
         return CaptionRow(
             prediction=unicodedata.normalize("NFC", within_limit(prediction)),  # as references are
             references=references,
             image_id=None if image_id == "" else image_id,
             image=(image if isinstance(image, str) else as_text(image)) or None,
             domain=as_text(row.get("domain")) or None,
+            objects=objects if isinstance(objects, list) and all(isinstance(name, str) for name in objects) else None,
+            copied=copied if isinstance(copied, bool) else None,
         )
 
 

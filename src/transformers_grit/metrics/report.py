@@ -45,7 +45,8 @@ def write_html_report(
     for name, (rows, scores) in systems.items():
         values = scores.rows.get(sort_key) if scores and sort_key else None
         order = align_rows(first, rows, name)
-        columns.append([(rows[index].prediction, values[index] if values else None) for index in order])
+        absent = scores.absent if scores and scores.absent else [[]] * len(rows)
+        columns.append([(rows[index].prediction, values[index] if values else None, absent[index]) for index in order])
     entries = [
         {
             "label": Path(row.image or "").name or row_label(row) or f"row {index + 1}",

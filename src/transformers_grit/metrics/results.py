@@ -20,6 +20,8 @@ class CaptionRow:
     image_id: int | str | None = None
     image: str | None = None  # the file's name or path
     domain: str | None = None
+    objects: Sequence[str] | None = None  # the classes that the image is labelled with
+    copied: bool | None = None  # whether the prediction is a training caption
 
 
 def row_label(row: CaptionRow) -> str | None:
@@ -40,8 +42,10 @@ def write_coco_results(path: str | os.PathLike[str], rows: Sequence[CaptionRow])
 
 def write_predictions(path: str | os.PathLike[str], rows: Sequence[CaptionRow]) -> None:
     """Writes JSON Lines from which `read_predictions` needs no other file to give the same rows."""
+    optional = ("objects", "copied")
+    known = ({k: v for k, v in asdict(row).items() if v is not None or k not in optional} for row in rows)
     with new_file(path) as file:
-        file.write_text("".join(json.dumps(asdict(row)) + "\n" for row in rows), encoding="ascii")
+        file.write_text("".join(json.dumps(row) + "\n" for row in known), encoding="ascii")
 
 
 def align_rows(first: Sequence[CaptionRow], rows: Sequence[CaptionRow], name: str) -> list[int]:

@@ -7,21 +7,25 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from ..data.common.cells import within_limit
 from ..model.pictures import Photo
 from .bleu import bleu_scores, bleu_statistics
+from .chair import Mentions, object_mentions
 from .cider import IMAGES_AT_ONCE, CiderD, cider_rows
 from .meteor import check_meteor, meteor_scores
 from .ngrams import Ngrams, Tokens, flatten
 from .ptb import ptb_tokenize
+from .results import CaptionRow
 from .rouge import rouge_l
 from .spice import check_spice, spice_rows
 from .unspaced import character_tokens, is_unspaced
+from .wording import repeats_a_word
 
-METRICS = ("bleu", "rouge_l", "cider", "meteor", "spice", "clip_score")
+METRICS = ("bleu", "rouge_l", "cider", "meteor", "spice", "clip_score", "wording", "chair")
 DEFAULT_CLIP_MODEL = "openai/clip-vit-base-patch32"
 _WITHOUT_JAVA = ("bleu", "rouge_l", "cider")
 
@@ -34,6 +38,7 @@ class Scores:
     rows: dict[str, list[float]]
     domains: dict[str, dict[str, float]] = field(default_factory=dict)
     by_character: int = 0  # how many images were scored so, their references being in a script without spaces
+    absent: list[list[str]] = field(default_factory=list)  # from CHAIR: the objects that each caption wrongly names
 
     def to_dict(self) -> dict[str, object]:
         """What `--json` prints: the overall scores, and any `domains` or such note. NaN, which JSON lacks, is None."""
@@ -85,20 +90,28 @@ def score_captions(
     images: Sequence[Photo] | None = None,
     clip_model: str | os.PathLike[str] = DEFAULT_CLIP_MODEL,
     device: str | None = None,
+    objects: Sequence[Sequence[str] | None] | None = None,
+    copied: Sequence[bool] | None = None,
 ) -> Scores:
     """Scores one prediction an image against that image's references. Both are plain, untokenised text.
 
     Args:
         references: May be None if `clip_score` is the only metric.
-        metrics: Any of `bleu`, `rouge_l`, `cider`, `meteor`, `spice` and `clip_score`.
+        metrics: Any of `bleu`, `rouge_l`, `cider`, `meteor`, `spice`, `clip_score`, `wording` and `chair`.
         domains: A label for each image, such as nocaps' "in-domain". Each label gets its own scores too.
         cider_frequencies: Document frequencies, or their file, to use in place of those of `references`.
         images: The path or picture of each image, for `clip_score`. They are read by index, a batch at a time.
         clip_model: The name or folder of the CLIP model.
         device: Where it runs; by default on an accelerator, if there is one.
+        objects: The classes that each image is labelled with, for `chair`, which leaves out an image that has None.
+        copied: The result of `find_copies`. `wording` then gives their share.
     """
     metrics = choose_metrics(metrics)
-    _check_predictions(predictions, references=references, domains=domains, images=images)
+    _check_predictions(
+        predictions, references=references, domains=domains, images=images, objects=objects, copied=copied
+    )
+    if "chair" in metrics:
+        require_objects(objects)
     if isinstance(cider_frequencies, str | os.PathLike):
         cider_frequencies = CiderD.load(cider_frequencies)
     if "clip_score" in metrics and images is None:
@@ -118,12 +131,42 @@ def score_captions(
 
         clip_scores = clip_score_rows(predictions, images, clip_model, device)
     by_character = 0
+    mentions: list[Mentions | None] = []
     if text_metrics:
         candidates, tokenized, by_character = _tokenize(predictions, checked_references)
         _add_text_metrics(table, text_metrics, candidates, tokenized, cider_frequencies)
     if clip_scores is not None:
         table.add("clip_score", clip_scores)
-    return Scores(table.totals[0], table.rows, dict(zip(sorted(members), table.totals[1:], strict=True)), by_character)
+    if "chair" in metrics and objects is not None:
+        mentions = object_mentions(candidates, tokenized, objects)
+        _add_chair(table, mentions)
+    if "wording" in metrics:
+        _add_wording(table, candidates, copied)
+    by_domain = dict(zip(sorted(members), table.totals[1:], strict=True))
+    return Scores(table.totals[0], table.rows, by_domain, by_character, [m.absent if m else [] for m in mentions])
+
+
+def score_rows(rows: Sequence[CaptionRow], metrics: Sequence[str], diagnoses: bool = False, **options: Any) -> Scores:
+    """`score_captions` with all that the rows hold. `diagnoses` adds `wording`, and `chair` if they have objects."""
+    objects, copied = [row.objects for row in rows], [row.copied for row in rows if row.copied is not None]
+    if diagnoses:
+        metrics = [*metrics, "wording", *(["chair"] if objects.count(None) < len(rows) else [])]
+    return score_captions(
+        [row.prediction for row in rows],
+        [row.references for row in rows],
+        metrics,
+        domains=[row.domain for row in rows],
+        objects=objects,
+        copied=copied if len(copied) == len(rows) else None,
+        **options,
+    )
+
+
+def require_objects(objects: Sequence[Sequence[str] | None] | None) -> None:
+    if objects is None or all(labels is None for labels in objects):
+        raise ValueError("CHAIR needs the objects in these images: give --objects a COCO instances file or a table")
+    if any(isinstance(labels, str) for labels in objects):
+        raise ValueError("objects must hold a list of class names for each image, not a single string")
 
 
 class _Table:
@@ -143,6 +186,22 @@ class _Table:
         self.rows[key] = values.tolist()
         for scores, total in zip(self.totals, totals, strict=True):
             scores[key] = float(total)
+
+
+def _add_chair(table: _Table, mentions: Sequence[Mentions | None]) -> None:
+    named, absent = np.array([(len(m.named), len(m.absent)) if m else (math.nan,) * 2 for m in mentions]).T
+    table.add("chair_s", np.minimum(absent, 1))
+    totals = [np.nansum(absent[group]) / max(np.nansum(named[group]), 1) for group in table.groups]
+    table.add("chair_i", absent / np.maximum(named, 1), totals)
+
+
+def _add_wording(table: _Table, candidates: Sequence[Tokens], copied: Sequence[bool] | None) -> None:
+    table.add("length", map(len, candidates))
+    table.add("repeats", map(repeats_a_word, candidates))
+    for scores, group in zip(table.totals, table.groups, strict=True):
+        scores["vocabulary"] = len({word for row in group for word in candidates[row]})
+    if copied is not None:
+        table.add("copied", copied)
 
 
 def _tokenize(

@@ -1,0 +1,86 @@
+"""CHAIR (Rohrbach et al., 2018): how often captions name an object that the photo lacks.
+
+The words for each object are our own list, so the figures are close to the paper's kind and not equal to them.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from .ngrams import Tokens
+from .ptb import ptb_tokenize
+
+# Before another object's word, these name nobody: "a baby elephant", "a passenger train".
+MODIFIERS = frozenset(("baby", "adult", "mother", "passenger", "couple"))
+# "Orange" is a colour, unless it follows one of the first and no noun or second colour comes next.
+BEFORE_FRUIT = frozenset(("an", "the", "one", "sliced", "peeled"))
+AFTER_FRUIT = frozenset(("", "on", "in", "is", "with", "next", "near", "sits", "sitting", "that", "slice", "slices"))
+
+
+class Mentions(NamedTuple):
+    """The classes that one caption names, once for each time that it does."""
+
+    named: list[str]
+    absent: list[str]
+
+
+@cache
+def _listed_words() -> dict[str, list[str]]:
+    lines = Path(__file__).with_name("object_words.txt").read_text(encoding="utf-8").splitlines()
+    entries = (line.partition(":") for line in lines if not line.startswith("#"))
+    return {name: [word.strip() for word in words.split(",")] for name, _, words in entries}
+
+
+def _plural(word: str) -> str:
+    if word.endswith("y") and word[-2:-1] not in "aeiou":
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+def _class_name(label: str) -> str:
+    return " ".join(ptb_tokenize(label.replace("_", " ")))
+
+
+class ObjectWords:
+    """Finds COCO's classes in a caption if `labels` are all among those, and otherwise the labels themselves."""
+
+    def __init__(self, labels: set[str]) -> None:
+        listed = _listed_words()
+        names = sorted(listed.keys() if labels <= listed.keys() else {"", *labels})
+        words = {word: name for name in names for word in listed.get(name, ())} | {name: name for name in names}
+        forms = {_plural(word): name for word, name in words.items() if word} | words
+        self.classes = {tuple(form.split()): name for form, name in forms.items() if form}
+        self.longest = max(map(len, self.classes))
+
+    def _match(self, tokens: Tokens, start: int) -> Tokens:
+        phrases = (tuple(tokens[start : start + length]) for length in range(self.longest, 0, -1))
+        return next((phrase for phrase in phrases if phrase in self.classes), ())
+
+    def find(self, tokens: Tokens) -> list[str]:
+        found, start = [], 0
+        while start < len(tokens):
+            phrase = self._match(tokens, start)
+            end = start + (len(phrase) or 1)
+            before, after = "".join(tokens[start - 1 : start]), "".join(tokens[end : end + 1])
+            is_modifier = tokens[start] in MODIFIERS and self._match(tokens, end)
+            is_colour = phrase == ("orange",) and not (before in BEFORE_FRUIT and after in AFTER_FRUIT)
+            if phrase and self.classes[phrase] and not is_modifier and not is_colour:
+                found.append(self.classes[phrase])
+            start = end
+        return found
+
+
+def object_mentions(
+    candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]], objects: Sequence[Iterable[str] | None]
+) -> list[Mentions | None]:
+    """As in the paper, an object is present if it is labelled or a reference names it. None without labels."""
+    labelled = [None if labels is None else set(map(_class_name, labels)) for labels in objects]
+    words = ObjectWords({label for labels in labelled for label in labels or ()})
+
+    def mentions(candidate: Tokens, texts: Sequence[Tokens], labels: set[str]) -> Mentions:
+        named, present = words.find(candidate), labels.union(*map(words.find, texts))
+        return Mentions(named, [name for name in named if name not in present])
+
+    rows = zip(candidates, references, labelled, strict=True)
+    return [None if labels is None else mentions(candidate, texts, labels) for candidate, texts, labels in rows]
