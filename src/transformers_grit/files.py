@@ -1,4 +1,4 @@
-"""Opening text, and writing files and folders that appear whole or not at all."""
+"""Opening text, writing files and folders that appear whole or not at all, and noticing damage to them."""
 
 import codecs
 import errno
@@ -9,7 +9,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -140,3 +140,21 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
             scratch.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def checksums(folder: Path, pattern: str) -> dict[str, int]:
+    return {path.relative_to(folder).as_posix(): _checksum(path) for path in folder.rglob(pattern) if path.is_file()}
+
+
+def damaged_file(folder: Path, expected: Mapping[str, int]) -> Path | None:
+    """The first file that is missing or has another checksum."""
+    paths = {folder / name: checksum for name, checksum in expected.items()}
+    return next((path for path, checksum in paths.items() if not path.is_file() or _checksum(path) != checksum), None)

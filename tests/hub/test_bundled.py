@@ -70,6 +70,25 @@ def test_without_the_backbone_nothing_is_left_behind(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["empty"]
 
 
+def test_a_damaged_folder_is_made_again(tmp_path, monkeypatch, tiny_folder, caplog):
+    monkeypatch.setattr(bundled, "cached_assets_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(bundled, "join", lambda _, folder: shutil.copytree(tiny_folder, folder))
+    weights = MINI.folder() / "model.safetensors"
+    whole = weights.read_bytes()
+    for count, damage in enumerate(
+        [
+            lambda: weights.write_bytes(whole[:-100] + bytes(100)),
+            lambda: weights.write_bytes(whole[:100]),
+            weights.with_name("config.json").unlink,
+            lambda: (tmp_path / ".grit-mini.checksums.json").write_text("{"),
+        ]
+    ):
+        MINI.folder()
+        assert caplog.text.count("is damaged") == count
+        damage()
+        assert (MINI.folder() / "config.json").exists() and weights.read_bytes() == whole
+
+
 def test_hub_configs_describe_the_bundled_model(folder):
     def fields(source):
         parts = (kind.from_pretrained(source).to_dict() for kind in (GritConfig, GritImageProcessor, GenerationConfig))

@@ -1,20 +1,22 @@
 """Our own models. The package holds their trained weights, and joins them with the Hub's towers on first use."""
 
-import contextlib
 import hashlib
 import json
 import logging
 import os
 import shutil
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+from filelock import FileLock
 from huggingface_hub import cached_assets_path, try_to_load_from_cache
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import GenerationConfig
 
-from ..files import new_folder
+from ..files import checksums, damaged_file, new_file, new_folder
 from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.model_card import CARD
@@ -56,16 +58,45 @@ class BundledModel:
         return Path(__file__).with_name(self.name)
 
     def folder(self) -> Path:
-        """An ordinary model folder in the Hugging Face cache, which is made if need be."""
+        """An ordinary model folder in the Hugging Face cache, which is made anew if it is missing or damaged."""
         # The folder holds a copy of the model's code, so it is made anew when that changes too.
         code = sorted(Path(__file__).parents[1].glob("model/*.py"))
         files = [self.bundle / WEIGHTS, self.bundle / SETTINGS, self.bundle / CARD, *code]
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
         folder = cached_assets_path("transformers-grit", subfolder=digest) / self.name
-        if not folder.is_dir():
-            with contextlib.suppress(FileExistsError):  # another process was faster
-                join(self, folder)
+        if not _is_sound(folder):
+            with FileLock(folder.with_name(f".{self.name}.lock")):
+                if not _is_sound(folder):  # or another process was faster
+                    self._rebuild(folder)
         return folder
+
+    def _rebuild(self, folder: Path) -> None:
+        if folder.exists():
+            logger.warning("%s is damaged, and is made again.", folder)
+            shutil.rmtree(folder)
+        join(self, folder)
+        with new_file(_checksums_file(folder)) as scratch:
+            scratch.write_text(json.dumps(checksums(folder, "*")), encoding="utf-8")
+
+
+def _checksums_file(folder: Path) -> Path:
+    """Beside the folder, so that it is no part of a copy or a push."""
+    return folder.with_name(f".{folder.name}.checksums.json")
+
+
+def _is_sound(folder: Path) -> bool:
+    try:
+        stats = {path: path.stat() for path in folder.iterdir()}
+        stamps = frozenset((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items())
+        return _has_checksums(folder, _checksums_file(folder).read_bytes(), stamps)
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+@lru_cache(maxsize=8)
+def _has_checksums(folder: Path, expected: bytes, _stamps: object) -> bool:
+    """A process reads the files once, and again only if their sizes or times change."""
+    return damaged_file(folder, json.loads(expected)) is None
 
 
 BUNDLED_MODELS = {
@@ -126,6 +157,10 @@ def join(ours: BundledModel, folder: Path) -> None:
                 fill_detector(model, ours.detector)
     except OSError as error:
         raise OSError(f"{needs} Connect to the network, or give a --model folder. ({first_line(error)})") from error
+    except SafetensorError as error:
+        raise OSError(
+            f"The Hugging Face cache's copy of {towers} is damaged; remove it with `hf cache rm`."
+        ) from error
     pretrained = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(TOWERS)}
     model.load_state_dict(pretrained | load_file(bundle / WEIGHTS))
     model.generation_config = GenerationConfig(**settings["generation_config"])

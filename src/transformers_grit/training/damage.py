@@ -1,33 +1,14 @@
-"""Finds the saved files that are no longer as they were written. Safetensors has no checksums of its own."""
+"""Finds damage within tensor files. Safetensors has no checksums of its own."""
 
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 NORM_WEIGHTS = r".*norm[^.]*\.weight"
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
-
-
-def checksums(folder: Path, pattern: str) -> dict[str, int]:
-    return {path.relative_to(folder).as_posix(): _checksum(path) for path in folder.rglob(pattern) if path.is_file()}
-
-
-def damaged_file(folder: Path, expected: Mapping[str, int]) -> Path | None:
-    """The first file that is missing or has another checksum."""
-    paths = {folder / name: checksum for name, checksum in expected.items()}
-    return next((path for path, checksum in paths.items() if not path.is_file() or _checksum(path) != checksum), None)
 
 
 def checksum_of_tensor(tensor: Tensor) -> str:

@@ -18,8 +18,8 @@ from accelerate import Accelerator
 from accelerate.utils import SCALER_NAME
 from filelock import FileLock, Timeout
 
-from ..files import new_file
-from .damage import checksums, damaged_file, damaged_without_checksums
+from ..files import checksums, damaged_file, new_file
+from .damage import damaged_without_checksums
 
 logger = logging.getLogger(__name__)
 
