@@ -1,6 +1,8 @@
 import json
 import os
+import resource
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -158,6 +160,23 @@ def grit(monkeypatch, capsys):
         return SimpleNamespace(error=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def room_for(monkeypatch):
+    """Stands in for a full disk: within the block, no file can grow past so many bytes."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an import would leave a .pyc that is cut short
+
+    @contextmanager
+    def limit(size):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    return limit
 
 
 @pytest.fixture

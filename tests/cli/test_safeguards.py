@@ -2,10 +2,8 @@
 
 import io
 import json
-import resource
 import shutil
 import sys
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -29,16 +27,6 @@ def caption(pictures, tmp_path, monkeypatch, tiny_folder, grit):
 
 def names_in(path):
     return [json.loads(line)["image"] for line in Path(path).read_text().splitlines()]
-
-
-@contextmanager
-def room_for(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +57,7 @@ def test_an_output_is_one_file_by_any_link(caption):
     assert "another --num-beams" in caption("photos", "--output", "store/rows.jsonl", "--num-beams", 2).error
 
 
-def test_a_full_disk_is_one_line_and_the_job_goes_on(caption):
+def test_a_full_disk_is_one_line_and_the_job_goes_on(caption, room_for):
     for name in "cdefgh":
         shutil.copy("photos/a.png", f"photos/{name}.png")
     for room, options in [(400, ["--output", "rows.jsonl"]), (0, ["--format", "txt"])]:
@@ -80,7 +68,7 @@ def test_a_full_disk_is_one_line_and_the_job_goes_on(caption):
     assert names_in("rows.jsonl") == [f"photos/{name}.png" for name in "abcdefgh"]
 
 
-def test_a_full_disk_is_known_in_every_librarys_error(tmp_path, make_model, tiny_processor):
+def test_a_full_disk_is_known_in_every_librarys_error(room_for, tmp_path, make_model, tiny_processor):
     model = make_model()
     for save in (
         partial(torch.save, model.state_dict()),

@@ -1,5 +1,4 @@
 import json
-import resource
 import shutil
 import signal
 import subprocess
@@ -164,16 +163,13 @@ def stopped(short_recipe, monkeypatch, tmp_path):
 
 
 def test_after_damage_and_a_full_disk_a_run_ends_as_an_unbroken_one(
-    stopped, short_recipe, recipe_file, grit, assert_identical
+    stopped, short_recipe, recipe_file, grit, room_for, assert_identical
 ):
     shutil.copytree(stopped / "checkpoint-2", stopped / "checkpoint-2.bak")
     zero_second_half(stopped / "checkpoint-3/model.safetensors")
-    recipe, limits = recipe_file(short_recipe("broken")), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
-    try:
+    recipe = recipe_file(short_recipe("broken"))
+    with room_for(200_000):
         run = grit("train", recipe)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "checkpoint-3/model.safetensors is damaged. Going back to step 2" in run.err
     assert run.error.startswith("grit: The disk is full") and "\n" not in run.error
     assert not grit("train", recipe).error
