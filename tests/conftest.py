@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shutil
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -160,6 +161,26 @@ def grit(monkeypatch, capsys):
         return SimpleNamespace(error=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def open_page():
+    """Opens a local address in Chromium, in a window of the given width."""
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import expect, sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        expect.set_options(timeout=60_000)
+
+        def open_at(address, width):
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            page.set_default_timeout(60_000)
+            page.goto(address)
+            return page
+
+        yield open_at
 
 
 @pytest.fixture

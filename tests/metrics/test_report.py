@@ -35,6 +35,22 @@ def test_systems_stand_side_by_side_in_the_order_of_the_firsts_score(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("width", [1280, 390])
+def test_in_a_browser_captions_are_readable_and_headings_sort(open_page, width, pictures, tmp_path):
+    better = [replace(row, prediction=text) for row, text in zip(ROWS, ["a dog runs", "two cats", "bus"], strict=True)]
+    systems = {"runs/first/predictions.jsonl": scored(ROWS), "runs/second/predictions.jsonl": scored(better)}
+    write_html_report(tmp_path / "page.html", systems, [picture.resize((400, 300)) for picture in pictures[:3]])
+    page = open_page((tmp_path / "page.html").as_uri(), width)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".caption").first.bounding_box()["height"] < 30, "one line"
+
+    def order_after(heading):
+        page.locator("#captions button").nth(heading).press("Enter")
+        return "".join(page.locator("#captions td:first-child small").all_inner_texts())
+
+    assert [order_after(heading) for heading in (0, 1, 1, 2, 2)] == ["132", "123", "321", "132", "231"]
+
+
 def test_each_photo_stays_with_its_row(tmp_path):
     Image.new("L", (900, 600), 200).save(tmp_path / "light.png")
     images = [Image.new("RGB", (8, 8)), tmp_path / "light.png", None]
@@ -60,7 +76,7 @@ def test_all_text_is_escaped(tmp_path):
     scores = score_captions([text] * 2, [[text]] * 2, domains=[text] * 2)
     write_html_report(tmp_path / "page.html", {text: (rows, scores)})
     page = (tmp_path / "page.html").read_text()
-    assert "<script" not in page
+    assert "<script>alert" not in page
     assert "&lt;script&gt;" in page
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -25,6 +26,8 @@ def write_html_report(
     images: Sequence[Photo | None] | None = None,
 ) -> None:
     """Writes a page with a column for each system, sorted by the first system's score, best first.
+
+    In a browser, it can be sorted by any system's score, or by how far that is above the first's.
 
     Args:
         systems: Each system's name, with its rows and their scores, or None where there are no references.
@@ -47,12 +50,15 @@ def write_html_report(
         order = align_rows(first, rows, name)
         absent = scores.absent if scores and scores.absent else [[]] * len(rows)
         columns.append([(rows[index].prediction, values[index] if values else None, absent[index]) for index in order])
+    names = list(systems)
+    compared = [place for place, column in enumerate(columns) if place and column and column[0][1] is not None]
     entries = [
         {
             "label": Path(row.image or "").name or row_label(row) or f"row {index + 1}",
             "row": row,
             "photo": None if images is None else _write_thumbnail(path, index, images),
             "captions": [column[index] for column in columns],
+            "scores": _with_differences([column[index][1] for column in columns], compared),
         }
         for index, row in enumerate(first)
     ]
@@ -63,7 +69,8 @@ def write_html_report(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     page = environment.get_template("report.html").render(
-        names=list(systems),
+        names=names,
+        differences=[f"{names[place]} \N{MINUS SIGN} {names[0]}" for place in compared],
         scored=scored,
         keys=list(dict.fromkeys(key for scores in scored.values() for key in scores.overall)),
         sort_key=sort_key,
@@ -71,6 +78,10 @@ def write_html_report(
     )
     with new_file(path) as file:
         file.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _with_differences(scores: list[Any], compared: list[int]) -> list[float | None]:
+    return [*scores, *(scores[place] - scores[0] for place in compared)]
 
 
 def require_replaceable(page: Path, photos: Sequence[Path | None] = ()) -> None:

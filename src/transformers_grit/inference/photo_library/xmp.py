@@ -98,9 +98,10 @@ class Xmp:
         items = [(item.get(LANGUAGE, DEFAULT_LANGUAGE).lower(), item) for item in alternatives.findall(f"{RDF}li")]
         default = next((item for language, item in items if language == DEFAULT_LANGUAGE), None)
         if default is None:
-            default = etree.SubElement(alternatives, f"{RDF}li", {LANGUAGE: DEFAULT_LANGUAGE})
+            default = etree.SubElement(alternatives, f"{RDF}li")
             alternatives.insert(0, default)
         for language, item in items:  # programs repeat the default under its language, and would show the old one
             if language.partition("-")[0] == "en" and item.text == default.text:
                 item.text = text
         default.text = text
+        default.set(LANGUAGE, DEFAULT_LANGUAGE)
