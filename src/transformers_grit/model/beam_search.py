@@ -60,6 +60,7 @@ class BeamSearch:
         options: SearchOptions,
     ) -> None:
         self.options = options
+        self.scores_fall = all(isinstance(processor, ONLY_FORBID) for processor in options.logits_processor)
         device, num_beams, steps = prefix.device, options.num_beams, options.max_new_tokens
         self.prefix = prefix.repeat_interleave(num_beams, dim=0)
         real = torch.ones_like(prefix) if prefix_mask is None else prefix_mask
@@ -97,7 +98,7 @@ class BeamSearch:
         # A finished beam has one continuation: padding, at no cost.
         candidates = (log_probs + self.scores[:, None]).masked_fill_(self.finished[:, None], -torch.inf)
         candidates[:, options.pad_token_id] = self.scores.where(self.finished, candidates[:, options.pad_token_id])
-        scores, choices = candidates.view(len(self.first_rows), -1).topk(options.num_beams)
+        scores, choices = self.choose(candidates.view(len(self.first_rows), -1))
         rows = (self.first_rows[:, None] + choices // log_probs.shape[1]).flatten()
         # Processors may leave fewer continuations than beams. The other beams end here.
         is_stuck = scores.flatten() == -torch.inf
@@ -112,14 +113,19 @@ class BeamSearch:
         self.steps_done += 1
         return tokens, log_probs, outputs[0]
 
+    def choose(self, candidates: Tensor) -> tuple[Tensor, Tensor]:
+        """(images, beams * vocabulary) -> the scores and the indices of each image's next beams"""
+        return candidates.topk(self.options.num_beams)
+
+    def has_ended(self, returned: Tensor) -> bool:
+        """While scores only fall, nothing can overtake the leading beams once they have finished."""
+        return bool(self.finished[returned if self.scores_fall else slice(None)].all())
+
     def run(self) -> GritGenerateOutput:
         """Each image's captions, best first. A score is the plain sum of the new tokens' log-probabilities."""
         options, tokens = self.options, self.prefix
         returned = self.first_rows[:, None] + torch.arange(options.num_return_sequences, device=tokens.device)
         returned = returned.flatten()
-        # While scores only fall, nothing can overtake the leading beams once they have finished.
-        scores_fall = all(isinstance(processor, ONLY_FORBID) for processor in options.logits_processor)
-        awaited = returned if scores_fall else slice(None)
         wanted = dict.fromkeys(["attentions", "cross_attentions"], options.output_attentions)
         wanted |= {"hidden_states": options.output_hidden_states, "scores": options.output_scores}
         by_step: dict[str, list[object]] = {name: [] for name, is_wanted in wanted.items() if is_wanted}
@@ -129,7 +135,7 @@ class BeamSearch:
             tokens, log_probs, output = self.step(tokens, input_ids)
             for name, values in by_step.items():
                 values.append(log_probs if name == "scores" else getattr(output.states, name))
-            if step >= options.min_new_tokens and self.finished[awaited].all():
+            if step >= options.min_new_tokens and self.has_ended(returned):
                 break
         steps = int((self.ancestors[returned] >= 0).sum(1).max())
         return GritGenerateOutput(

@@ -18,6 +18,7 @@ from transformers import (
 
 from .beam_search import BeamSearch, SearchOptions
 from .configuration_grit import GritConfig
+from .constrained_search import ConstrainedSearch, count_banks
 from .cpu_inference import search_decoder
 from .decoding import Decoder, PlainDecoder
 from .fusion import GritVisualFeatures
@@ -35,6 +36,7 @@ PROCESSORS: dict[str, Callable[[Any, dict[str, Any]], LogitsProcessor]] = {
 }
 TRANSFORMERS_OPTIONS = vars(GenerationConfig()).keys() - {"transformers_version"}
 RELEASE_SEARCH_OPTIONS = {*SearchOptions._fields, *PROCESSORS, "bos_token_id", "return_dict_in_generate"}
+RELEASE_SEARCH_OPTIONS |= {"required_phrases"}
 # At these values an option asks for nothing that the release's search does not do.
 NEUTRAL_OPTIONS = {
     "do_sample": False,
@@ -186,13 +188,16 @@ def _release_search(
 ) -> Any:
     options = with_processors(options, list(PROCESSORS))
     search = SearchOptions(**{name: options[name] for name in SearchOptions._fields if name in options})
+    phrases = options.get("required_phrases", ())
+    search = search._replace(num_beams=search.num_beams * count_banks(phrases))
     if not (search.output_attentions or search.output_hidden_states):
         decoders: list[Decoder] = [search_decoder(model, len(prefix) * search.num_beams) for model in models]
     elif len(models) == 1:
         decoders = [PlainDecoder(models[0], search.output_attentions)]
     else:
         raise ValueError("An ensemble returns no attentions or hidden states.")
-    output = BeamSearch(decoders, features, prefix, prefix_mask, models[0].config.vocab_size, search).run()
+    arguments = (decoders, features, prefix, prefix_mask, models[0].config.vocab_size, search)
+    output = (ConstrainedSearch(*arguments, phrases=phrases) if any(phrases) else BeamSearch(*arguments)).run()
     return output if options.get("return_dict_in_generate") else output.sequences
 
 
@@ -234,6 +239,8 @@ def generate_together(
         _check_length(member.config.max_position_embeddings, prefix.shape[1], options["max_new_tokens"])
     if not (beyond := beyond_release_search(options)):
         output = _release_search(models, features, prefix, prefix_mask, options)
+    elif "required_phrases" in options:
+        raise ValueError(f"required_phrases needs the release's beam search, which has no {', '.join(beyond)}.")
     elif len(models) > 1:
         raise ValueError(f"An ensemble runs the release's beam search, which has no {', '.join(beyond)}.")
     else:
@@ -264,7 +271,7 @@ class GritGenerationMixin(GenerationMixin):
             options: Those of transformers' `generate`. Lengths, `num_beams`, `num_return_sequences`,
                 `suppress_tokens`, `logits_processor`, the names in `PROCESSORS`, scores, attentions and hidden states
                 keep the release's search; any other selects transformers'. Sampling and streaming use one beam unless
-                `num_beams` is given.
+                `num_beams` is given. `required_phrases`, lists of token ids, must each occur in every caption.
         """
         if visual_features is None:
             visual_features = self.get_visual_features(pixel_values, pixel_mask)

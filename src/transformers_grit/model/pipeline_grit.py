@@ -14,7 +14,9 @@ from .endpoint import answer_together, read_request
 from .likelihood import log_probabilities
 from .named_things import confidence_signs, locate, tags
 from .pipeline_base import GritPipeline, Results, without_dropout
-from .pipeline_inputs import encode_prefix, prefix_of, prepare
+from .pipeline_inputs import encode_prefix, mentions_of, prefix_of, prepare
+from .shaping import SHAPING_OPTIONS, Shaping
+from .steering import Steering
 from .words import TokenEvidence, describe_words, pixel_corners, token_evidence
 
 DEFAULT_TAGS = 5
@@ -29,6 +31,7 @@ class GritCaptioningPipeline(GritPipeline):
         if kwargs.get("processor") is None:
             raise ValueError("The pipeline needs the model's processor: pass processor=.")
         super().__init__(model, **kwargs)
+        self.steering = Steering(self.model, self.processor.tokenizer)
 
     def __call__(self, inputs: Any = None, *, images: Any = None, **options: Any) -> Any:
         """Return `[{"generated_text": ...}]` for a picture, a list of those for a list, or else an iterator.
@@ -41,7 +44,8 @@ class GritCaptioningPipeline(GritPipeline):
                 `"words"`, each with its probability and box), `draw` (adds those and an `"image"` of them), and the
                 options of `generate`, directly or in `generate_kwargs`. A model with names also takes `output_tags`
                 (adds that many `"tags"`, each with its label and score) and `output_confidence` (adds
-                `"confidence"`, in 0..1). All may be given to `pipeline` too.
+                `"confidence"`, in 0..1). The fields of `Shaping` shape the text, and `output_things` adds the
+                `"things"` that it names. All may be given to `pipeline` too.
         """
         inputs = self.pictures(inputs, images)
         for name in ("text", "prompt"):
@@ -86,6 +90,7 @@ class GritCaptioningPipeline(GritPipeline):
         if text is not None and prompt is not None:
             raise ValueError("text and prompt are two names for the prefix; give one.")
         self._check_outputs(options.get("output_tags"), options.get("output_confidence"))
+        Shaping.of(options | generate_kwargs)  # so that a wrong value is reported at once
         reading = {"prefix": prompt if text is None else text, "timeout": timeout, "draw": draw}
         reading = {name: value for name, value in reading.items() if value is not None}
         if "prefix" in reading:
@@ -110,7 +115,7 @@ class GritCaptioningPipeline(GritPipeline):
         own_prefix = prefix_of(item)
         if draw:
             inputs["previews"] = [preview_of(picture)]
-        return inputs | {"prefixes": [prefix if own_prefix is None else own_prefix]}
+        return inputs | {"prefixes": [prefix if own_prefix is None else own_prefix], "mentions": [mentions_of(item)]}
 
     def _forward(
         self,
@@ -119,8 +124,11 @@ class GritCaptioningPipeline(GritPipeline):
         output_words: bool = False,
         output_tags: int = 0,
         output_confidence: bool = False,
+        output_things: bool = False,
         **options: Any,
     ) -> dict[str, Any]:
+        shaping = Shaping.of(options)
+        options = {name: value for name, value in options.items() if name not in SHAPING_OPTIONS}
         prefixes = [torch.tensor(self._encode(text), dtype=torch.long) for text in batch["prefixes"]]
         prefix_lengths = torch.tensor([len(prefix) for prefix in prefixes], device=self.device)
         if prefix_lengths.any():
@@ -136,13 +144,19 @@ class GritCaptioningPipeline(GritPipeline):
                 features = self.model.get_visual_features(extracted_features=extracted)
             else:
                 features = self.model.get_visual_features(*pixels)
-            generated = self.model.generate(visual_features=features, **options)
-            outputs = {"sequences": generated.sequences.unflatten(0, (len(prefixes), -1))}
+            editors = [
+                self.steering.editor(features, row, shaping.mentioning(own), prefix, output_things)
+                for row, (prefix, own) in enumerate(zip(batch["prefixes"], batch["mentions"], strict=True))
+            ]
+            features, sequences, scores = self.steering.generate(features, shaping, editors, **options)
+            by_picture = (len(prefixes), -1)
+            outputs: dict[str, Any] = {"sequences": sequences.unflatten(0, by_picture), "editors": editors}
+            if any(editor.needs_nouns for editor in editors):
+                outputs["noun_ends"] = self.steering.noun_ends(features, sequences).unflatten(0, by_picture)
             if output_scores:
-                scores = getattr(generated, "sequences_scores", None)
-                if scores is None:  # transformers' search keeps no such sum
-                    scores = self._score(features, generated.sequences, prefix_lengths)
-                outputs["scores"] = scores.unflatten(0, (len(prefixes), -1))
+                if scores is None:  # transformers' search keeps no such sum, and a length's rewards are in ours
+                    scores = self._new_log_probs(features, sequences, prefix_lengths).nansum(1)
+                outputs["scores"] = scores.unflatten(0, by_picture)
             if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
                 outputs["emotion"] = emotion_logits.argmax(-1)
             if output_words:
@@ -152,8 +166,8 @@ class GritCaptioningPipeline(GritPipeline):
                 count = DEFAULT_TAGS if output_tags is True else output_tags
                 tokenizer = self.processor.tokenizer
                 outputs["tags"] = [tags(self.model, tokenizer, image, count) for image in features.image_embeddings]
-            if output_confidence:
-                outputs["confidence"] = self._confidence(features, outputs["sequences"])
+            if output_confidence or shaping.min_confidence is not None:
+                outputs["confidence"] = self._confidence(features, sequences, prefix_lengths).unflatten(0, by_picture)
         return outputs
 
     def _word_evidence(self, features: Any, detections: Any, sequences: Tensor) -> dict[str, Tensor]:
@@ -169,18 +183,21 @@ class GritCaptioningPipeline(GritPipeline):
             outputs["attention"] = torch.stack(regions).unflatten(0, sequences.shape[:2])
         return outputs | ({"boxes": detections.boxes} if "attention" in outputs else {})
 
-    def _confidence(self, features: Any, sequences: Tensor) -> Tensor:
-        signs = confidence_signs(self.model, self.processor.tokenizer, features, sequences.flatten(0, 1))
-        return self.model.confidence_head(*signs).view(sequences.shape[:2])
+    def _confidence(self, features: Any, sequences: Tensor, prefix_lengths: Tensor) -> Tensor:
+        """From a model that was not calibrated, it is the geometric mean of the tokens' probabilities."""
+        if self.model.confidence_head is None:
+            return self._new_log_probs(features, sequences, prefix_lengths).nanmean(1).exp()
+        signs = confidence_signs(self.model, self.processor.tokenizer, features, sequences)
+        return self.model.confidence_head(*signs).flatten()
 
-    def _score(self, features: Any, sequences: Tensor, prefix_lengths: Tensor) -> Tensor:
-        """Each caption's summed log-probabilities, from after its prefix up to and including `<eos>`."""
+    def _new_log_probs(self, features: Any, sequences: Tensor, prefix_lengths: Tensor) -> Tensor:
+        """Of each caption's tokens from after its prefix up to and including `<eos>`. The others are NaN."""
         targets, log_probs = sequences[:, 1:], token_evidence(self.model, features, sequences).log_probs
         starts = prefix_lengths.repeat_interleave(len(sequences) // len(prefix_lengths))
         is_new = torch.arange(targets.shape[1], device=targets.device) >= starts[:, None]
         is_end = targets == self.model.config.eos_token_id
         is_padding = torch.where(is_end, is_end.cumsum(1) > 1, targets == self.model.config.pad_token_id)
-        return log_probs.masked_fill(~is_new | is_padding, 0).sum(1)
+        return log_probs.masked_fill(~is_new | is_padding, torch.nan)
 
     def postprocess(self, outputs: dict[str, Any]) -> Results:
         """The captions of one picture, from outputs of one row."""
@@ -196,19 +213,21 @@ class GritCaptioningPipeline(GritPipeline):
             if "emotion" in outputs:
                 caption["emotion"] = self.model.config.emotions[int(outputs["emotion"][0])]
             if "log_probs" in outputs:
-                caption |= self._words(outputs, index)
+                caption["words"] = self._words(outputs, index)
+            noun_ends = outputs["noun_ends"][0, index].tolist() if "noun_ends" in outputs else []
+            token_ids = outputs["sequences"][0, index].tolist()
+            outputs["editors"][0].edit(caption, self.processor.tokenizer, token_ids, noun_ends)
+            if "previews" in outputs:
+                caption["image"] = draw_words(outputs["previews"][0], caption["words"], outputs["sizes"][0][::-1])
         return captions
 
-    def _words(self, outputs: dict[str, Any], index: int) -> dict[str, Any]:
+    def _words(self, outputs: dict[str, Any], index: int) -> list[dict[str, Any]]:
         [(height, width)] = outputs["sizes"]
         attention, corners = None, None
         if "boxes" in outputs:
             attention, corners = outputs["attention"][0, index], pixel_corners(outputs["boxes"][0], width, height)
         evidence = TokenEvidence(outputs["log_probs"][0, index], attention)
-        words = describe_words(self.processor.tokenizer, outputs["sequences"][0, index], evidence, corners)
-        if "previews" not in outputs:
-            return {"words": words}
-        return {"words": words, "image": draw_words(outputs["previews"][0], words, (width, height))}
+        return describe_words(self.processor.tokenizer, outputs["sequences"][0, index], evidence, corners)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Write a model folder. Transformers' own method leaves the processor out."""

@@ -42,6 +42,7 @@ class ResizedPicture(NamedTuple):
 
     image: Image.Image
     size: tuple[int, int]  # the original's width and height
+    mentions: Sequence[str] = ()
 
 
 def picture_of(item: Any) -> Any:
@@ -62,7 +63,7 @@ def picture_of(item: Any) -> Any:
 def prepare(item: Any, image_processor: Any, timeout: float) -> tuple[dict[str, Any], Image.Image]:
     """One input's tensors with the original's height and width, and its picture."""
     if isinstance(item, ResizedPicture):
-        (image, size), options = item, {"do_resize": False}
+        (image, size), options = item[:2], {"do_resize": False}
     else:
         found = as_list(picture_of(item))
         if len(found) != 1:
@@ -75,6 +76,13 @@ def prepare(item: Any, image_processor: Any, timeout: float) -> tuple[dict[str, 
 def prefix_of(item: Any) -> str | None:
     """The prefix in transformers' `{"images", "text"}`. Beside an "image" column, "text" is a reference caption."""
     return item.get("text") if isinstance(item, Mapping) and "images" in item else None
+
+
+def mentions_of(item: Any) -> Any:
+    """A picture's own mentions, as in `{"images", "mention"}`."""
+    if isinstance(item, ResizedPicture):
+        return item.mentions
+    return (item.get("mention") or ()) if isinstance(item, Mapping) and "images" in item else ()
 
 
 def encode_prefix(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:

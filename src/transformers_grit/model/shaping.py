@@ -1,25 +1,16 @@
 """The options that shape a caption's text. The pipeline, the commands and the demo all check them here."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
+
+from .english import with_plurals
 
 MAX_MENTIONS = 4  # the search grows with their words
 MAX_MENTION_WORDS = 6
 MAX_EXCLUDED = 1000
 MAX_PHRASE_LENGTH = 200
 MAX_TRIGGER_LENGTH = 1000
-IRREGULAR = {"person": "people", "child": "children", "goose": "geese", "mouse": "mice", "foot": "feet"}
-IRREGULAR |= {"tooth": "teeth", "ox": "oxen", "cactus": "cacti"}
-PLURAL_ENDINGS = {"$": "s", "(?<=[sxzho])$": "es", "(?<=[^aeiou])y$": "ies", "fe?$": "ves", "man$": "men"}
-
-
-def with_plurals(phrase: str) -> set[str]:
-    """The phrase and what its plural may be. Some of these are no words."""
-    start, space, last = " ".join(phrase.lower().split()).rpartition(" ")
-    forms = {last, IRREGULAR.get(last, last), *(re.sub(old, new, last) for old, new in PLURAL_ENDINGS.items())}
-    return {start + space + form for form in forms}
 
 
 def _phrases(name: str, value: Any, limit: int) -> tuple[str, ...]:
@@ -82,6 +73,10 @@ class Shaping:
     def of(cls, options: Mapping[str, Any]) -> "Shaping":
         """From those of `options` that are its fields. `None` stands for the default."""
         return cls(**{name: options[name] for name in SHAPING_OPTIONS if options.get(name) is not None})
+
+    def mentioning(self, more: str | Sequence[str]) -> "Shaping":
+        """With one picture's own mentions added."""
+        return replace(self, mention=(*self.mention, *_phrases("mention", more, MAX_MENTIONS))) if more else self
 
 
 SHAPING_OPTIONS = tuple(field.name for field in fields(Shaping))
