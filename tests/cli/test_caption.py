@@ -152,6 +152,60 @@ def test_several_captions_in_every_format(grit_caption, captioner):
     assert Path("photos/a.txt").read_text().splitlines() == wanted
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *(["--sentence"], ["--trigger", "x"], ["--mention", "dog"], ["--mention-folder"], ["--exclude", "dog"]),
+        *(["--gender-neutral"], ["--length", "long"], ["--min-confidence", "0"]),
+    ],
+)
+def test_shaping_is_a_setting_that_a_resumed_file_must_match(grit_caption, flags):
+    grit_caption(NAMES[0], "--output", "rows.jsonl")
+    stored = json.loads(Path(".rows.jsonl.grit.json").read_text())
+    del stored["settings"][flags[0]]  # as in a file from before the flag
+    Path(".rows.jsonl.grit.json").write_text(json.dumps(stored))
+    assert f"another {flags[0]}" in grit_caption(*NAMES[:2], "--output", "rows.jsonl", *flags).error
+    assert not grit_caption(NAMES[0], "--output", "rows.jsonl", "--overwrite", *flags).error
+    assert "1 of 2 pictures are done" in grit_caption(*NAMES[:2], "--output", "rows.jsonl", *flags).err
+
+
+def test_a_folders_name_is_mentioned_and_a_wrong_one_fails_only_its_photos(grit_caption):
+    for folder in ("10_sks_dog", "2019-07", "cats"):
+        Path("set", folder).mkdir(parents=True)
+        shutil.copy(NAMES[0], Path("set", folder))
+    run = grit_caption("set", "--mention-folder", "--exclude", "cat", "--trigger", "OHWX,", "--format", "txt")
+    assert ("1 of 3" in run.error, "'cats' is both mentioned and excluded" in run.err) == (True, True)
+    named, dated = (Path("set", folder, "a.txt").read_text() for folder in ("10_sks_dog", "2019-07"))
+    assert (named[:6], "sks dog" in named, "2019" in dated) == ("OHWX, ", True, False)
+
+
+@pytest.mark.parametrize("source", ["labels.csv", "labels.parquet"])
+def test_mentions_come_from_a_column(grit_caption, source):
+    Path("labels.csv").write_text(f"image,pet\n{NAMES[0]},Old Rex\n{NAMES[1]},\n{NAMES[2]},cat\n")
+    table = datasets.Dataset.from_dict({"image": NAMES[:3], "pet": [1, -1, 0]})
+    table.cast_column("pet", datasets.ClassLabel(names=["cat", "Old_Rex"])).to_parquet("labels.parquet")
+    lines = grit_caption("--data", source, "--mention-column", "pet").out.splitlines()
+    first, second, third = (line.split("\t")[1] for line in lines)
+    assert ("Old Rex" in first, "cat" in third.split(), second) == (True, True, grit_caption(NAMES[1]).out.strip())
+    assert "'dog'" in grit_caption("--data", source, "--mention-column", "dog").error
+
+
+def test_doubtful_photos_get_no_sidecar_and_are_listed(grit_caption, captioner):
+    doubtful, *sure = sorted((captioner(name, min_confidence=0)[0]["confidence"], name) for name in NAMES)
+    photos = [Path(name).read_bytes() for name in NAMES]
+    flags = ["--min-confidence", (doubtful[0] + sure[0][0]) / 2]
+    Path(f"{sure[0][1]}.xmp").write_text("<broken")
+    for _ in range(2):
+        run = grit_caption("photos", "--format", "xmp", *flags)
+        assert [line.split("\t")[0] for line in run.out.splitlines()] == [doubtful[1]]
+        assert (f"{sure[0][1]}.xmp is left as it is" in run.err, "1 of 4" in run.error) == (True, True)
+    assert not Path(f"{doubtful[1]}.xmp").exists()
+    assert captioner(sure[1][1])[0]["generated_text"] in Path(f"{sure[1][1]}.xmp").read_text()
+    assert [Path(name).read_bytes() for name in NAMES] == photos
+    rows = csv.DictReader(grit_caption("photos", "--format", "csv", *flags).out.splitlines())
+    assert [row["image"] for row in rows if row["needs_review"] == "True"] == [doubtful[1]]
+
+
 def test_text_files_spare_a_users_own_and_tell_namesakes_apart(grit_caption, captioner):
     Path("photos/a.txt").write_text("mine")
     shutil.copy(NAMES[2], "photos/b.jpg")

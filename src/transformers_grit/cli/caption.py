@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,6 +11,10 @@ from .options import Device, Dtype, Model, warn_unused
 
 if TYPE_CHECKING:
     from ..inference.photo_library.reading import Row
+
+
+def _shaping(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Shaping the text", **settings)
 
 
 def caption(
@@ -63,6 +67,20 @@ def caption(
     max_download_mb: Annotated[
         float, typer.Option(min=0, max=10**6, help="The size that a URL's file may have.")
     ] = 200,
+    sentence: Annotated[bool, _shaping("--sentence", help="Write a capital and a full stop.")] = False,
+    trigger: Annotated[str | None, _shaping(help="Text to put first, exactly as typed.")] = None,
+    mention: Annotated[
+        list[str] | None,
+        _shaping(help="A word or phrase to contain. Rex=dog says what a name stands for. Repeatable."),
+    ] = None,
+    mention_column: Annotated[str | None, _shaping(help="The data set's column of words to mention.")] = None,
+    mention_folder: Annotated[bool, _shaping("--mention-folder", help="Mention each photo's folder name.")] = False,
+    exclude: Annotated[list[str] | None, _shaping(help="A word to keep out, with its plural. Repeatable.")] = None,
+    gender_neutral: Annotated[bool, _shaping("--gender-neutral", help="Don't guess people's gender.")] = False,
+    length: Annotated[Literal["short", "long"] | None, _shaping(help="Say less, or more.")] = None,
+    min_confidence: Annotated[
+        float | None, _shaping(help="From 0 to 1. A photo below it is marked for review, and gets no sidecar.")
+    ] = None,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
     from ..distributed import Processes
@@ -71,6 +89,7 @@ def caption(
     from ..inference.photo_library.captioning import CaptionOptions, caption_job
     from ..inference.photo_library.job import Library
     from ..inference.photo_library.outputs import SIDECARS, Destination
+    from ..model.shaping import Shaping
     from .progress import Printer, main_speaks, run_job
 
     if output_format is None and (output is not None or words):
@@ -79,16 +98,27 @@ def caption(
         raise ValueError(
             f"--format {output_format} writes beside the photos that you name. It takes no --output or --words."
         )
+    if output_format in ("xmp", "xmp-lightroom"):
+        warn_unused("on XMP sidecars, which hold one caption", num_captions=num_captions > 1)
     if output is None and output_format not in SIDECARS:
         warn_unused("on standard output", overwrite=overwrite)
+    shaping = Shaping(sentence, trigger, mention or (), exclude or (), gender_neutral, length, min_confidence)
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     with needs_extra("eval"):
         processes = main_speaks(Processes.join())
-        library = Library(sources, data or (), split, image_column, drawings=draw)
-    printer = Printer(partial(_lines, with_names=not library.is_one_picture))
+        library = Library(sources, data or (), split, image_column, drawings=draw, mention_column=mention_column)
+    printer = Printer(partial(_lines, with_names=not library.is_one_picture or output_format in SIDECARS))
     destination = Destination(output, output_format, overwrite, printer, inputs=[*sources, *(data or ())])
     options = CaptionOptions(
-        num_beams, min_new_tokens, max_new_tokens, num_captions, prefix, words or draw is not None, fast_jpeg
+        num_beams,
+        min_new_tokens,
+        max_new_tokens,
+        num_captions,
+        prefix,
+        words or draw is not None,
+        fast_jpeg,
+        shaping,
+        mention_folder,
     )
     captioner, processor = load_captioner(model, processes.device(device), dtype)
     superseded = bundled.former_fingerprints if (bundled := bundled_model(model)) else ()
@@ -98,7 +128,8 @@ def caption(
 
 
 def _lines(row: "Row", with_names: bool) -> list[list[str]]:
-    name, emotion = [row["image"]] * with_names, [row["emotion"]] if "emotion" in row else []
+    name, notes = [row["image"]] * with_names, [row["emotion"]] if "emotion" in row else []
+    notes += [f"review: confidence {row['confidence']:.2f}"] if row.get("needs_review") else []
     if "captions" not in row:
-        return [[*name, row["caption"], *emotion]]
-    return [[*name, each["caption"], f"{each['score']:.3f}", *emotion] for each in row["captions"]]
+        return [[*name, row["caption"], *notes]]
+    return [[*name, each["caption"], f"{each['score']:.3f}", *notes] for each in row["captions"]]

@@ -33,7 +33,7 @@ RANGES: dict[str, tuple[float, float]] = {  # whole bounds ask for a whole numbe
     "top_p": (0.01, 1.0),
     "output_tags": (0, 100),
 }
-SWITCHES = ("do_sample", "output_scores", "output_words", "output_confidence")
+SWITCHES = ("do_sample", "output_scores", "output_words", "output_confidence", "output_things")
 PREFIXES = ("text", "prompt")
 PARAMETERS = (*RANGES, *SWITCHES, *PREFIXES, *SHAPING_OPTIONS)
 NESTED = ("generate_kwargs", "generation_parameters")  # transformers' name, and the Hub's

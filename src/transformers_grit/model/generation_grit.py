@@ -190,6 +190,8 @@ def _release_search(
     search = SearchOptions(**{name: options[name] for name in SearchOptions._fields if name in options})
     phrases = options.get("required_phrases", ())
     search = search._replace(num_beams=search.num_beams * count_banks(phrases))
+    if search.num_beams > MAX_BEAMS:
+        raise ValueError(f"The required words need {search.num_beams} beams in all; the limit is {MAX_BEAMS}.")
     if not (search.output_attentions or search.output_hidden_states):
         decoders: list[Decoder] = [search_decoder(model, len(prefix) * search.num_beams) for model in models]
     elif len(models) == 1:

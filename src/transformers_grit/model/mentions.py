@@ -35,6 +35,16 @@ class Mention:
         return " " in self.text and self.text.split()[0].lower() in PREPOSITIONS
 
 
+def _known_tokens(text: str, tokenizer: Any) -> tuple[int, ...]:
+    tokens = tuple(tokenizer.encode(text, add_special_tokens=False))
+    return tokens if len(tokens) <= MAX_TOKENS and set(tokens).isdisjoint(tokenizer.all_special_ids) else ()
+
+
+def require_known_stand_in(typed: str, tokenizer: Any) -> None:
+    if (stand_in := typed.partition("=")[2].strip()) and not _known_tokens(stand_in.lower(), tokenizer):
+        raise ValueError(f"In the mention {typed!r}, {stand_in!r} must be a word of the model's vocabulary.")
+
+
 def read_mention(typed: str, tokenizer: Any, fits: Callable[[Sequence[int]], bool]) -> Mention:
     """`fits` says whether the model would write any of some tokens about this photo: "Daisy" may be a dog."""
     text, _, stand_in = (part.strip() for part in typed.partition("="))
@@ -43,15 +53,12 @@ def read_mention(typed: str, tokenizer: Any, fits: Callable[[Sequence[int]], boo
     # In "sks dog" and "Eiffel Tower", the end says what the thing is.
     endings = [text] if mention.is_place else [" ".join(parts[start:]) for start in range(len(parts))]
     for known in [stand_in.lower()] if stand_in else endings:
-        tokens = tokenizer.encode(known, add_special_tokens=False)
-        if not 0 < len(tokens) <= MAX_TOKENS or set(tokens) & set(tokenizer.all_special_ids):
+        if not (tokens := _known_tokens(known, tokenizer)):
             continue
         if stand_in or known == known.lower() or (not mention.is_place and fits(tokens)):
             words = tuple(WORD.findall(tokenizer.decode(tokens).lower()))
-            return Mention(text, tuple(tokens), words, mention.is_name and bool(stand_in))
+            return Mention(text, tokens, words, mention.is_name and bool(stand_in))
         break
-    if stand_in:
-        raise ValueError(f"In the mention {typed!r}, {stand_in!r} must be a word of the model's vocabulary.")
     return mention
 
 

@@ -12,6 +12,7 @@ from .downloads import TIMEOUT_SECONDS
 from .drawing import draw_words, preview_of
 from .endpoint import answer_together, read_request
 from .likelihood import log_probabilities
+from .mentions import require_known_stand_in
 from .named_things import confidence_signs, locate, tags
 from .pipeline_base import GritPipeline, Results, without_dropout
 from .pipeline_inputs import encode_prefix, mentions_of, prefix_of, prepare
@@ -90,7 +91,8 @@ class GritCaptioningPipeline(GritPipeline):
         if text is not None and prompt is not None:
             raise ValueError("text and prompt are two names for the prefix; give one.")
         self._check_outputs(options.get("output_tags"), options.get("output_confidence"))
-        Shaping.of(options | generate_kwargs)  # so that a wrong value is reported at once
+        for mention in Shaping.of(options | generate_kwargs).mention:  # so that a wrong one is reported at once
+            require_known_stand_in(mention, self.processor.tokenizer)
         reading = {"prefix": prompt if text is None else text, "timeout": timeout, "draw": draw}
         reading = {name: value for name, value in reading.items() if value is not None}
         if "prefix" in reading:

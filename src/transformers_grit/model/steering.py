@@ -112,7 +112,7 @@ class Steering:
         def fits(tokens: Sequence[int]) -> bool:
             own = _rows(features, [row])
             draft = self.model.generate(visual_features=own, num_return_sequences=1, return_dict_in_generate=False)
-            return bool(self._log_probs(own, draft)[..., tokens].max() > PLAUSIBLE)
+            return bool(self._log_probs(own, draft)[..., list(tokens)].max() > PLAUSIBLE)
 
         unsaid = [m for m in shaping.mention if not re.search(rf"(?<!\w){re.escape(m)}(?!\w)", prefix, re.IGNORECASE)]
         mentions, main_thing = [read_mention(mention, self.tokenizer, fits) for mention in unsaid], ""

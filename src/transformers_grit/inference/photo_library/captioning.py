@@ -1,7 +1,10 @@
 """The job of `grit caption`."""
 
+import os
+import re
+import unicodedata
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +12,16 @@ from typing import Any
 from ...model.drawing import LONG_SIDE, draw_words
 from ...model.pipeline_grit import GritCaptioningPipeline
 from ...model.pipeline_inputs import ResizedPicture
+from ...model.shaping import Shaping
 from .drawings import save_drawing
+from .finding import Item, is_address
 from .formats import Csv, Format, JsonLines
 from .job import Job, Library, fingerprint
 from .outputs import Destination
 from .reading import Reader, Row
 
+# As in "2019-07-14 Rex", "001.Albatross", and the "10_sks dog" of diffusion trainers.
+LEADING_NUMBERS = re.compile(r"^(\d+([-._ ]+|$))+")
 SHARED_KEYS = ("emotion",)
 
 
@@ -29,8 +36,20 @@ class CaptionOptions:
     prefix: str | None = None
     words: bool = False
     fast_jpeg: bool = False
+    shaping: Shaping = field(default_factory=Shaping)
+    mention_folder: bool = False
 
-    def pipeline(self, model: Any, processor: Any) -> GritCaptioningPipeline:
+    def mentions_of(self, item: Item) -> tuple[str, ...]:
+        """Those of a picture's row and folder. They are checked here, so that a wrong one fails only that picture."""
+        mentions = item.mentions
+        if self.mention_folder and item.table is None and not is_address(item.name):
+            folder = os.fsencode(Path(os.path.abspath(item.name)).parent.name).decode(errors="replace")  # noqa: PTH100
+            name = LEADING_NUMBERS.sub("", unicodedata.normalize("NFC", folder)).replace("_", " ").strip()
+            mentions += (name,) if name else ()
+        self.shaping.mentioning(mentions)
+        return mentions
+
+    def pipeline(self, model: Any, processor: Any, things: bool = False) -> GritCaptioningPipeline:
         search = {
             "num_beams": self.num_beams,
             "min_new_tokens": self.min_new_tokens,
@@ -44,6 +63,8 @@ class CaptionOptions:
             text=self.prefix,
             output_scores=True,
             output_words=self.words,
+            output_things=things,
+            **asdict(self.shaping),
             generate_kwargs={name: value for name, value in search.items() if value is not None},
         )
 
@@ -58,6 +79,14 @@ class CaptionOptions:
             "--prefix": self.prefix,
             "--words or --draw": self.words,
             "--fast-jpeg": self.fast_jpeg,
+            "--sentence": self.shaping.sentence,
+            "--trigger": self.shaping.trigger or None,
+            "--mention": list(self.shaping.mention),
+            "--mention-folder": self.mention_folder,
+            "--exclude": sorted(self.shaping.exclude),
+            "--gender-neutral": self.shaping.gender_neutral,
+            "--length": self.shaping.length,
+            "--min-confidence": None if self.shaping.min_confidence is None else str(self.shaping.min_confidence),
         }
 
 
@@ -78,10 +107,15 @@ def caption_job(
     """
     records: Format = JsonLines(["caption", "score"])
     if destination.format == "csv":
-        records = Csv(options.num_captions, ["emotion"] * bool(model.config.emotions) + ["words"] * options.words)
+        columns = ["emotion"] * bool(model.config.emotions) + ["words"] * options.words
+        columns += ["confidence", "needs_review"] * (options.shaping.min_confidence is not None)
+        records = Csv(options.num_captions, columns)
     reader = Reader(processor.image_processor, library.tables, reduce_jpegs=options.fast_jpeg, **reading)
-    open_output = partial(destination.open, records, options.settings(model), superseded)
-    job = Job(library, reader, partial(_rows, options.pipeline(model, processor)), batch_size, open_output)
+    reader.mentions_of = options.mentions_of
+    settings = options.settings(model) | {"--mention-column": library.mention_column}
+    open_output = partial(destination.open, records, settings, superseded)
+    pipeline = options.pipeline(model, processor, things=(destination.format or "").startswith("xmp"))
+    job = Job(library, reader, partial(_rows, pipeline), batch_size, open_output)
     if library.drawings is not None:
         job.draw, reader.preview_side = partial(_draw, library.drawings), LONG_SIDE
     return job

@@ -21,6 +21,7 @@ class Item(NamedTuple):
     table: int | None = None  # with `row`, where a data set holds the picture
     row: int | None = None
     fault: str | None = None  # why it can't be read, if that is known already
+    mentions: tuple[str, ...] = ()  # from its row of a data set
 
 
 def is_address(name: str) -> bool:

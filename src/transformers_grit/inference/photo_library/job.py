@@ -23,7 +23,7 @@ class Library:
     """
     Attributes:
         sources: Files, folders, URLs, and the data sets that `names_a_data_set` knows.
-        data: Data sets of any kind. `split` and `image_column` apply to all data sets.
+        data: Data sets of any kind. `split` and the columns apply to all data sets.
         drawings: The folder of `--draw`.
     """
 
@@ -32,6 +32,7 @@ class Library:
     split: str | None = None
     image_column: str | None = None
     drawings: Path | None = None
+    mention_column: str | None = None
     tables: list[Any] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
@@ -40,9 +41,10 @@ class Library:
         if data:
             from .data_sets import open_tables
 
-            self.tables = [table for source in data for table in open_tables(source, self.split, self.image_column)]
-        elif self.split or self.image_column:
-            raise ValueError("--split and --image-column are for a data set: name one with --data.")
+            options = self.split, self.image_column, self.mention_column
+            self.tables = [table for source in data for table in open_tables(source, *options)]
+        elif self.split or self.image_column or self.mention_column:
+            raise ValueError("--split, --image-column and --mention-column are for a data set: name one with --data.")
 
     @property
     def is_one_picture(self) -> bool:

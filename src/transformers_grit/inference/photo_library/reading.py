@@ -31,6 +31,7 @@ class Reader:
     Attributes:
         reduce_jpegs: Whether large JPEGs are decoded at a reduced size that is still above the model's.
         preview_side: If given, a copy of each picture is kept, with a long side of no less.
+        mentions_of: A picture's own mentions. If it raises an error, the picture fails.
         workers: Threads, as Pillow decodes and resizes without the GIL. Each may hold one picture at full size.
     """
 
@@ -38,6 +39,7 @@ class Reader:
     tables: Sequence[Callable[[int], Any]] = ()
     reduce_jpegs: bool = False
     preview_side: float | None = None
+    mentions_of: Callable[[Item], Sequence[str]] = lambda _: ()
     workers: int | None = None
     timeout: float = TIMEOUT_SECONDS
     max_bytes: int = MAX_DOWNLOAD_BYTES
@@ -48,13 +50,14 @@ class Reader:
         resizes = self.image_processor.do_resize
         reduce_to = max(self.image_processor.size.values()) if self.reduce_jpegs and resizes else None
         try:
+            mentions = self.mentions_of(item)
             image, size = read_picture(
                 self._source(item), reduce_to, self.timeout, self.max_bytes, self.image_processor.use_colour_profiles
             )
         except Exception as error:  # the file systems behind `datasets` raise errors of many types
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             return Outcome(item.name, cause.replace(item.name, "it", 1) if cause.startswith(item.name) else cause)
-        picture = ResizedPicture(self.image_processor.resize(image) if resizes else image, size)
+        picture = ResizedPicture(self.image_processor.resize(image) if resizes else image, size, mentions)
         if self.preview_side is None:
             return Outcome(item.name, picture=picture)
         preview = Picture(preview_of(image, self.preview_side), size)
