@@ -52,6 +52,8 @@ seen = {name: caption(f"{out}/{name}") for name in ("by_model", "by_pipeline", "
 seen |= {"classes": [type(item).__name__ for item in loaded], "folder": caption(folder, task=None)}
 [drawn] = pipeline("image-to-text", model=folder, trust_remote_code=True)(picture, min_new_tokens=2, draw=True)
 drawn["image"].save(f"{out}/drawn.png")
+shaping = {"mention": ["Rex", "red dog"], "exclude": "cat", "length": "long", "sentence": True, "trigger": "ohwx,"}
+seen["shaped"] = [shaping, pipeline("image-to-text", model=folder, trust_remote_code=True)(picture, **shaping)]
 assert type(transformers.AutoModel.from_pretrained(folder, trust_remote_code=True)).__name__ == "GritModel"
 assert len(pipeline("image-feature-extraction", model=folder, trust_remote_code=True)(picture, pool=True)[0]) == 32
 print("FROM THE HUB", file=sys.stderr)
@@ -133,6 +135,11 @@ def test_the_caption_is_the_same_without_the_package(bare_run, tiny_folder, pict
 
 def test_the_handler_opens_no_path(bare_run):
     assert "Paths and URLs are not read" in bare_run.seen["handler_on_a_path"]
+
+
+def test_a_shaped_caption_is_the_same_without_the_package(bare_run, tiny_folder, pictures):
+    shaping, captions = bare_run.seen["shaped"]
+    assert captions == pipeline("image-to-text", model=tiny_folder)(pictures[0], **shaping)
 
 
 def test_the_drawing_is_the_same_without_the_package(bare_run, tiny_folder, pictures):

@@ -2,12 +2,13 @@ import itertools
 
 import pytest
 import torch
-from transformers import pipeline
+from transformers import AutoConfig, pipeline
 
 from transformers_grit import GritTokenizer
 from transformers_grit.model.editing import Editor
 from transformers_grit.model.english import with_plurals
 from transformers_grit.model.mentions import read_mention
+from transformers_grit.model.name_network import NO_TOKEN
 from transformers_grit.model.sentences import OPENING_WORDS, SMALL_WORDS
 from transformers_grit.model.shaping import Shaping
 from transformers_grit.model.words import token_evidence
@@ -189,6 +190,31 @@ def test_a_long_caption_repeats_nothing_and_ends_in_time_with_its_plain_score(ma
         inputs = tiny_processor(images=picture, text=caption["generated_text"], return_tensors="pt")
         loss = model(**inputs, labels=inputs["input_ids"]).loss.item()
         assert caption["score"] == pytest.approx(-loss * (len(words) + 1), abs=1e-2)
+
+
+def test_a_model_with_names_is_led_to_a_mentioned_one_and_away_from_an_excluded_one(
+    make_model, tiny_processor, pictures
+):
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 16}
+    backbone = {"backbone_config": AutoConfig.for_model("dinov2", **shape), "backbone_class_token": True}
+    model = make_model(**backbone, num_names=4, names_per_image=1, fusion="grid_only", confidence_head=True)
+    names = ["dog", "cat", "grass", "circle"]
+    model.name_network.token_ids[:] = torch.tensor(tiny_processor.tokenizer.convert_tokens_to_ids(names))
+    captioner = pipeline("image-to-text", model=model, processor=tiny_processor, device="cpu", max_new_tokens=4)
+    read = []
+    model.caption_generator.register_forward_pre_hook(lambda _, inputs: read.append(inputs[3].features))
+
+    def copyable(**options):
+        [caption] = captioner(pictures[0], min_confidence=0.5, **options)
+        assert (caption["confidence"], caption["needs_review"]) == (0.25, True), "from the untrained head"
+        assert all(word in caption["generated_text"] for word in options.get("mention", ()))
+        return [read[-1].lead_ids.item(), read[-1].name_ids.item()]
+
+    tokens = dict(zip(model.name_network.token_ids.tolist(), names, strict=True))
+    lead = tokens[copyable()[0]]
+    others = [name for name in names if name != lead][:2]
+    assert [tokens[token] for token in copyable(mention=[*others, "okapi"])] == others
+    assert copyable(exclude=[lead])[0] == NO_TOKEN
 
 
 def test_without_a_calibration_confidence_is_the_mean_probability(captioner, pictures):

@@ -71,7 +71,7 @@ def caption(
     trigger: Annotated[str | None, _shaping(help="Text to put first, exactly as typed.")] = None,
     mention: Annotated[
         list[str] | None,
-        _shaping(help="A word or phrase to contain. Rex=dog says what a name stands for. Repeatable."),
+        _shaping(help="A word or phrase to contain. Rex=dog says what it stands for. Repeatable."),
     ] = None,
     mention_column: Annotated[str | None, _shaping(help="The data set's column of words to mention.")] = None,
     mention_folder: Annotated[bool, _shaping("--mention-folder", help="Mention each photo's folder name.")] = False,
