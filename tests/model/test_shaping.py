@@ -192,9 +192,7 @@ def test_a_long_caption_repeats_nothing_and_ends_in_time_with_its_plain_score(ma
         assert caption["score"] == pytest.approx(-loss * (len(words) + 1), abs=1e-2)
 
 
-def test_a_model_with_names_is_led_to_a_mentioned_one_and_away_from_an_excluded_one(
-    make_model, tiny_processor, pictures
-):
+def test_a_model_with_names_is_led_to_a_mention_and_not_to_an_exclusion(make_model, tiny_processor, pictures):
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 16}
     backbone = {"backbone_config": AutoConfig.for_model("dinov2", **shape), "backbone_class_token": True}
     model = make_model(**backbone, num_names=4, names_per_image=1, fusion="grid_only", confidence_head=True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .beam_search import BeamSearch
+from .beam_search import ONLY_FORBID, BeamSearch
 
 Phrases = Sequence[Sequence[int]]
 
@@ -44,7 +44,7 @@ class ConstrainedSearch(BeamSearch):
         self.options = self.options._replace(logits_processor=[self._process])
 
     def _process(self, input_ids: Tensor, log_probs: Tensor) -> Tensor:
-        """Finds each continuation's bank. No processor may forbid a token that is still required."""
+        """Finds each continuation's bank. A ban on words or repeats spares a token that is still required."""
         rows = input_ids.tolist()
         now, otherwise, *required = (
             input_ids.new_tensor([progress(row + more, self.phrases) for row in rows])[:, None]
@@ -52,10 +52,10 @@ class ConstrainedSearch(BeamSearch):
         )
         self.banks = otherwise.repeat(1, log_probs.shape[1])
         self.banks[:, self.required] = torch.cat(required, dim=1)
-        scores = log_probs.clone()
+        scores = log_probs
         for processor in self.processors:
-            scores = processor(input_ids, scores)
-        scores = torch.where((self.banks > now) & scores.isneginf(), log_probs, scores)
+            changed = processor(input_ids, scores)
+            scores = scores.where(self.banks > now, changed) if isinstance(processor, ONLY_FORBID) else changed
         scores[:, self.eos_ids] = scores[:, self.eos_ids].masked_fill(now < self.last_bank, -torch.inf)
         return scores
 

@@ -172,20 +172,23 @@ class Steering:
         if shaping.length:
             options.setdefault("no_repeat_words", self._word_rules)
 
+        prefix = {name: options.pop(name) for name in ("input_ids", "attention_mask") if name in options}
         sequences: dict[int, Tensor] = {}
         scores: dict[int, Tensor] = {}
         for phrases in dict.fromkeys(required):
             rows = [row for row, own in enumerate(required) if own == phrases]
-            own = options | {name: options[name][rows] for name in ("input_ids", "attention_mask") if name in options}
+            own, own_prefix = dict(options), {name: part[rows] for name, part in prefix.items()}
             processors = [NoBadWordsLogitsProcessor(excluded)] if excluded else []
             if shaping.length or phrases:
                 like = torch.empty(len(rows), device=self.model.device)
-                start = prepare_prefix(config, own.get("input_ids"), own.get("attention_mask"), like)[0].shape[1]
+                start = prepare_prefix(config, own_prefix.get("input_ids"), own_prefix.get("attention_mask"), like)[
+                    0
+                ].shape[1]
                 resolved = resolve_options(self.model, start, own)
                 room = resolved["max_new_tokens"]
                 if beyond := beyond_release_search(resolved):
                     raise ValueError(f"mention and length need the beam search, which has no {', '.join(beyond)}.")
-                if sum(map(len, phrases)) > room:
+                if sum(map(len, phrases)) + bool(shaping.length) > room:
                     raise ValueError(f"The mentions need more tokens than max_new_tokens ({room}).")
             if shaping.length:
                 words = self._ids(FUNCTION_WORDS), self._ids(OPENING_WORDS)
@@ -194,7 +197,7 @@ class Steering:
                 own["logits_processor"] = [*(own.get("logits_processor") or ()), *processors]
             if phrases:
                 own["required_phrases"] = phrases
-            generated = self.model.generate(visual_features=_rows(features, rows), **own)
+            generated = self.model.generate(visual_features=_rows(features, rows), **own_prefix, **own)
             sequences.update(zip(rows, generated.sequences.chunk(len(rows)), strict=True))
             if not shaping.length and getattr(generated, "sequences_scores", None) is not None:
                 scores.update(zip(rows, generated.sequences_scores.chunk(len(rows)), strict=True))
