@@ -36,18 +36,17 @@ extras = {
         "scipy>=1.13",
     ],
     "heic": ["pillow-heif>=1.0"],
-    "demo": ["gradio>=6.0"],
     "serve": ["fastapi>=0.115", "pydantic>=2.10", "uvicorn>=0.32"],
     "export": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.7"],
     "java": ["pycocoevalcap==1.2"],
 }
+extras["demo"] = extras["serve"]
 extras["train"] = [*extras["eval"], "peft>=0.22"]
 extras["dev"] = [
     *extras["train"],
     *extras["kernels"],
     *extras["java"],
     *extras["heic"],
-    *extras["demo"],
     *extras["serve"],
     *extras["export"],
     "hypothesis",

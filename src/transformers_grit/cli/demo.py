@@ -15,10 +15,11 @@ def demo(
     device: Device = None,
     dtype: Dtype = None,
 ) -> None:
-    """Serve a local page that shows a photo's captions, scores and word boxes."""
+    """Serve a local page that captions dropped photos, and shows each word's box."""
     from ..hub.loading import load_captioner
 
     with needs_extra("demo"):
-        from ..inference.demo import launch
+        from ..inference.demo import listen, run_demo
 
-    launch(*load_captioner(model, device, dtype), host=host, port=port).block_thread()
+    with listen(host, port) as listener:
+        run_demo(*load_captioner(model, device, dtype), listener)

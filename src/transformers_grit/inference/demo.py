@@ -1,90 +1,108 @@
-"""The page of `grit demo`."""
+"""The server behind the page of `grit demo`.
 
-import html
+The page is plain HTML and not Gradio, whose components can't lay boxes over a photo, take a drop anywhere on the page,
+or keep an error in view.
+"""
+
+import asyncio
+import base64
+import errno
+import io
+import json
+import logging
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import gradio as gr
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
 
 from ..hub.bundled import SAMPLE_PHOTO
 from ..model.downloads import MAX_DOWNLOAD_BYTES
-from ..model.drawing import draw_words
+from ..model.endpoint import TooLargeError, checked_parameters
+from ..model.pictures import read_picture
 from ..model.pipeline_grit import GritCaptioningPipeline
+from ..model.pipeline_inputs import ResizedPicture, unknown_words
+from .server import LOOPBACK, json_response, read_body
 
-NUM_CAPTIONS = 5
-CACHE_SECONDS = 3600
-INTRODUCTION = """# GRIT · {name}
-Drop a photo. Click a caption to see its words, and a word to see its box alone. A box is the region that the model
-attended to most. It shows where the model looked, and need not be what the word names."""
+logger = logging.getLogger(__name__)
 
-
-def _word_rows(caption: dict[str, Any]) -> list[list[Any]]:
-    return [
-        [word["word"], f"{word['probability']:.2f}", ", ".join(map(str, (word["box"] or {}).values()))]
-        for word in caption["words"]
-    ]
+PAGE = Path(__file__).with_name("demo_page")
+PORTS = range(7860, 7960)
+PREVIEW_SIZE = (1280, 1280)
+SHOWN = {"num_return_sequences": 5, "output_scores": True, "output_words": True, "output_things": True}
 
 
-def build_page(model: Any, processor: Any) -> gr.Blocks:
-    captioner = GritCaptioningPipeline(model, processor=processor, device=model.device, output_scores=True, draw=True)
+def _preview(image: Image.Image) -> str:
+    """What the model saw, as a data URL. Browsers can't show every format, nor turn and tint it the same way."""
+    image.thumbnail(PREVIEW_SIZE)
+    image.save(content := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
-    def caption(path: str | None, prefix: str) -> tuple[Any, ...]:
-        if path is None:
-            return None, None, None, None
+
+def _caption(pipeline: GritCaptioningPipeline, content: bytes, given: str) -> Response:
+    """An error says whether this photo is at fault, or the options and so every photo."""
+    image_processor = pipeline.processor.image_processor
+    try:
+        options = checked_parameters(json.loads(given))
+        if unknown := unknown_words(pipeline.processor.tokenizer, options.get("text", "")):
+            return json_response({"unknown_words": unknown}, 400)
         try:
-            captions = captioner(path, text=prefix, num_return_sequences=NUM_CAPTIONS)
+            image, size = read_picture(content, use_colour_profiles=image_processor.use_colour_profiles)
         except (OSError, ValueError) as error:
-            gr.Warning(html.escape(str(error).replace(path, Path(path).name)), title="No caption")
-            return None, None, None, None
-        rows = [[each["generated_text"], f"{each['score']:.2f}"] for each in captions]
-        return captions[0]["image"], rows, _word_rows(captions[0]), (path, captions, captions[0])
-
-    def choose_caption(state: Any, event: gr.SelectData) -> tuple[Any, ...]:
-        path, captions, _ = state
-        chosen = next(each for each in captions if each["generated_text"] == event.row_value[0])
-        return chosen["image"], _word_rows(chosen), (path, captions, chosen)
-
-    def choose_word(state: Any, event: gr.SelectData) -> Any:
-        path, _, chosen = state
-        picked = event.index[0]
-        return draw_words(path, [w if i == picked else w | {"box": None} for i, w in enumerate(chosen["words"])])
-
-    with gr.Blocks(title="GRIT", analytics_enabled=False, delete_cache=(CACHE_SECONDS, CACHE_SECONDS)) as page:
-        gr.Markdown(INTRODUCTION.format(name=Path(model.name_or_path).name))
-        state = gr.State()
-        with gr.Row():
-            with gr.Column():
-                # gr.Image would decode the photo its own way, and can't take every format.
-                photo = gr.File(label="Photo", height=140)
-                prefix = gr.Textbox(label="Start the caption with (press Enter)")
-                sample = gr.Button("Try the sample photo")
-                captions = gr.Dataframe(
-                    headers=["caption", "score"],
-                    column_widths=["80%", "20%"],
-                    interactive=False,
-                    wrap=True,
-                    elem_id="captions",
-                )
-                words = gr.Dataframe(headers=["word", "probability", "box"], interactive=False, elem_id="words")
-            drawing = gr.Image(label="Words and their boxes", format="png", interactive=False, elem_id="drawing")
-        sample.click(lambda: str(SAMPLE_PHOTO), outputs=photo)
-        gr.on([photo.change, prefix.submit], caption, [photo, prefix], [drawing, captions, words, state])
-        captions.select(choose_caption, state, [drawing, words, state])
-        words.select(choose_word, state, drawing)
-    return page
+            return json_response({"photo_error": str(error).replace("The image", "it", 1)}, 400)
+        picture = ResizedPicture(image_processor.resize(image) if image_processor.do_resize else image, size)
+        [captions] = pipeline([picture], **{"min_confidence": 0, "keep_prefix": True} | options | SHOWN)
+    except ValueError as error:
+        return json_response({"error": str(error)}, 400)
+    return json_response({"captions": captions, "size": size, "preview": _preview(image)})
 
 
-def launch(model: Any, processor: Any, host: str = "127.0.0.1", port: int | None = None) -> gr.Blocks:
-    """Start serving in a thread."""
-    page = build_page(model, processor)
-    page.launch(
-        server_name=host,
-        server_port=port,
-        share=False,
-        prevent_thread_lock=True,
-        max_file_size=MAX_DOWNLOAD_BYTES,
-        allowed_paths=[str(SAMPLE_PHOTO)],
-        theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),  # no fonts from the web
-        footer_links=[],
-    )
-    return page
+def create_app(model: Any, processor: Any) -> FastAPI:
+    pipeline = GritCaptioningPipeline(model, processor=processor, device=model.device)
+    app, thread = FastAPI(openapi_url=None), ThreadPoolExecutor(1)
+
+    @app.get("/about")
+    async def about() -> Response:
+        name, is_calibrated = Path(model.name_or_path).name, model.config.confidence_head
+        return json_response({"model": name, "is_calibrated": is_calibrated, "max_bytes": MAX_DOWNLOAD_BYTES})
+
+    @app.get("/sample.jpg")
+    async def sample() -> Response:
+        return FileResponse(SAMPLE_PHOTO)
+
+    @app.put("/caption")  # a browser lets no other site send a PUT
+    async def caption(request: Request, options: str = "{}") -> Response:
+        try:
+            content = await read_body(request, MAX_DOWNLOAD_BYTES)
+        except TooLargeError as error:
+            return json_response({"photo_error": str(error)}, 413)
+        return await asyncio.wrap_future(thread.submit(_caption, pipeline, content, options))
+
+    app.mount("/", StaticFiles(directory=PAGE, html=True))
+    return app
+
+
+def listen(host: str, port: int | None) -> socket.socket:
+    """On `port`, or else on the first of `PORTS` that is free."""
+    host = host.strip("[]")
+    for candidate in PORTS if port is None else [port]:
+        try:
+            return socket.create_server((host, candidate), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    raise OSError(f"Port {port or PORTS[0]} is in use. Choose another with --port.")
+
+
+def run_demo(model: Any, processor: Any, listener: socket.socket) -> None:
+    """Serve until Ctrl+C."""
+    host, port, *_ = listener.getsockname()
+    if host not in LOOPBACK:
+        logger.warning("Anyone who can reach %s may use this page.", host)
+    print(f"Open http://{f'[{host}]' if ':' in host else host}:{port} in a browser. Ctrl+C stops it.", flush=True)
+    uvicorn.Server(uvicorn.Config(create_app(model, processor), log_level="warning")).run([listener])

@@ -34,7 +34,7 @@ class Limits(NamedTuple):
     pixels: int
 
 
-def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     """A beam that came to no end has a score of minus infinity, which JSON can't hold."""
     return Response(to_json(content, inf_nan_mode="null"), status, headers, "application/json")
 
@@ -45,7 +45,7 @@ def _require_token(request: Request, token: str) -> None:
         raise HTTPException(401, "The bearer token is missing or wrong.", {"WWW-Authenticate": "Bearer"})
 
 
-async def _body(request: Request, max_bytes: int) -> bytes:
+async def read_body(request: Request, max_bytes: int) -> bytes:
     too_large, body = f"The request is larger than the limit of {max_bytes / 1e6:g} MB.", bytearray()
     if int(request.headers.get("Content-Length", 0)) > max_bytes:
         raise TooLargeError(too_large)
@@ -86,11 +86,11 @@ def create_app(model: Any, processor: Any, limits: Limits, token: str | None = N
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
-        return _json({"error": error.detail}, error.status_code, error.headers)
+        return json_response({"error": error.detail}, error.status_code, error.headers)
 
     @app.get("/health")
     async def health() -> Response:
-        return _json({"status": "ok"})
+        return json_response({"status": "ok"})
 
     @app.post("/")
     async def caption(request: Request) -> Response:
@@ -100,8 +100,8 @@ def create_app(model: Any, processor: Any, limits: Limits, token: str | None = N
             raise HTTPException(503, f"The queue is full: it holds {limits.requests} requests.", {"Retry-After": "1"})
         async with places:
             try:
-                checked = await asyncio.wrap_future(readers.submit(read, await _body(request, limits.body_bytes)))
-                return _json(await batcher.answer(checked))
+                checked = await asyncio.wrap_future(readers.submit(read, await read_body(request, limits.body_bytes)))
+                return json_response(await batcher.answer(checked))
             except ValueError as error:
                 raise HTTPException(413 if isinstance(error, TooLargeError) else 400, str(error)) from None
 

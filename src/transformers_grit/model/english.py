@@ -38,7 +38,7 @@ VERB_FORMS = frozenset(
 AFTER_A_NOUN = PREPOSITIONS | LINKS | VERB_FORMS
 GROUPS = _words("group couple bunch pair crowd herd flock lot")
 NOT_THINGS = GROUPS | _words(
-    "front top side back middle edge end background foreground distance air midair camera picture photo image view "
+    "front top side back middle edge end background foreground distance air midair picture photo image view "
     "close closeup piece something day area"
 )
 PLURAL_ENDINGS = {"$": "s", "(?<=[sxzho])$": "es", "(?<=[^aeiou])y$": "ies", "fe?$": "ves", "man$": "men"}
@@ -103,7 +103,11 @@ def _goes_on(words: Sequence[str], at: int, could_end: bool) -> bool:
 
 def things_named(phrase: Sequence[str]) -> tuple[str, ...]:
     """One, such as "teddy bear" for "a small brown teddy bear"; or none, as for "the background"."""
-    if phrase[-1] in NOT_THINGS or (phrase[-1] in ADJECTIVES and phrase[0] not in ARTICLES):
+    if (
+        phrase[-1] in NOT_THINGS
+        or list(phrase) == ["the", "camera"]
+        or (phrase[-1] in ADJECTIVES and phrase[0] not in ARTICLES)
+    ):
         return ()
     kept = [word for word in phrase[:-1] if word not in FUNCTION_WORDS and word not in ADJECTIVES]
     return (HYPHENATED.sub(r"\1-", " ".join([*kept, phrase[-1]])),)

@@ -85,14 +85,17 @@ def mentions_of(item: Any) -> Any:
     return (item.get("mention") or ()) if isinstance(item, Mapping) and "images" in item else ()
 
 
+def unknown_words(tokenizer: PreTrainedTokenizerBase, text: str) -> list[str]:
+    special = set(tokenizer.all_special_ids)  # decoding leaves them all out, the unknown word among them
+    return [word for word in text.split() if special & {*tokenizer.encode(word, add_special_tokens=False)}]
+
+
 def encode_prefix(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
     if not isinstance(text, str):
         raise ValueError(f"A prefix must be a string, not {text!r}.")
     if len(text) > MAX_PREFIX_CHARACTERS or len(text.split()) > MAX_TOKENS:
         raise ValueError(f"The prefix is over the limit of {MAX_TOKENS} tokens or {MAX_PREFIX_CHARACTERS} characters.")
-    # Decoding leaves out every special token, the unknown word among them.
-    special = set(tokenizer.all_special_ids)
-    if unknown := [word for word in text.split() if special & {*tokenizer.encode(word, add_special_tokens=False)}]:
+    if unknown := unknown_words(tokenizer, text):
         raise ValueError(f"The prefix has words outside the model's vocabulary: {', '.join(map(repr, unknown))}.")
     return tokenizer.encode(text, add_special_tokens=False)
 
