@@ -11,7 +11,7 @@ from peft import LoraConfig
 from transformers import pipeline
 
 from transformers_grit import GritForCaptioning
-from transformers_grit.model.publishing import ENDPOINT_FILES
+from transformers_grit.model.publishing import ENDPOINT_FILES, Repository
 from transformers_grit.training import Recipe, load_recipe, train
 
 REPO = "someone/tiny"
@@ -132,12 +132,21 @@ def test_training_outlives_a_hub_that_is_down(hub, recipe, tmp_path, monkeypatch
     assert hub.commits == ["End of training"]
 
 
-def test_training_keeps_a_persons_card_and_an_override_keeps_private(hub, recipe, tmp_path):
+def test_private_warns_of_a_repository_that_is_public_already(hub, caplog):
+    for name in ("new", "new"):
+        Repository(name, private=True)
+    assert "stays public" not in caplog.text
+    Repository(REPO)
+    Repository(REPO, private=True)
+    assert f"{REPO} exists and stays public" in caplog.text
+
+
+def test_training_keeps_a_persons_card_and_an_override_keeps_private(hub, recipe, tmp_path, caplog):
     hub.repos[REPO] = {"README.md": b"Mine."}
     values = recipe.model_dump(mode="json", exclude_unset=True) | {"push_to_hub": {"repo_id": "a/b", "private": True}}
     (tmp_path / "recipe.yaml").write_text(json.dumps(values))
     train(load_recipe(tmp_path / "recipe.yaml", {"push_to_hub": REPO}))
-    assert (hub.repos[REPO]["README.md"], hub.private) == (b"Mine.", {REPO})
+    assert hub.repos[REPO]["README.md"] == b"Mine." and f"{REPO} exists and stays public" in caplog.text
     assert "model.safetensors" in hub.repos[REPO]
 
 

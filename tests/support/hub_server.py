@@ -84,7 +84,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"error": "You don't have the rights to create a model under this namespace"}, 403)
         status = 409 if repo in self.server.repos else 200
         self.server.repos.setdefault(repo, {})
-        if request.get("private") or request.get("visibility") == "private":
+        if status == 200 and (request.get("private") or request.get("visibility") == "private"):
             self.server.private.add(repo)
         return self.reply({"url": f"{self.server.url}/{repo}"}, status)
 
@@ -137,7 +137,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def info(self, repo):
         siblings = [{"rfilename": name} for name in self.server.repos[repo]]
-        self.reply({"id": repo, "sha": self.server.head(repo), "siblings": siblings})
+        self.reply(
+            {"id": repo, "sha": self.server.head(repo), "siblings": siblings, "private": repo in self.server.private}
+        )
 
     def download(self, repo, name):
         headers = {"X-Repo-Commit": self.server.head(repo)}

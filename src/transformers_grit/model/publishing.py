@@ -55,6 +55,8 @@ class Repository:
         self.api, self.revision, self.create_pr = HfApi(token=token), revision, create_pr
         with explained_push(repo_id):
             self.repo_id = self.api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+            if private and not self.api.model_info(self.repo_id).private:
+                logger.warning("%s exists and stays public: `private` is only for a new repository.", self.repo_id)
             if revision is not None and not revision.startswith("refs/pr"):
                 try:
                     self.api.create_branch(self.repo_id, branch=revision, exist_ok=True)
