@@ -37,7 +37,7 @@ extras = {
     ],
     "heic": ["pillow-heif>=1.0"],
     "serve": ["fastapi>=0.115", "pydantic>=2.10", "uvicorn>=0.32"],
-    "export": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.7"],
+    "export": ["onnx-ir>=1.0", "onnxruntime>=1.22", "onnxscript>=0.7"],
     "java": ["pycocoevalcap==1.2"],
 }
 extras["demo"] = extras["serve"]

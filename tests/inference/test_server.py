@@ -98,6 +98,7 @@ def test_the_hubs_client_gets_the_pipelines_caption(url, captioner, pictures, tm
     "parameters",
     [
         {"num_return_sequences": 2, "text": "a red", "output_words": True, "max_new_tokens": 3},
+        {"sentence": True, "trigger": "TOK", "mention": ["dog"], "exclude": "cat", "max_new_tokens": 4},
         {"generate_kwargs": {"num_beams": 1, "repetition_penalty": 2}, "max_new_tokens": 3, "prompt": None},
     ],
 )

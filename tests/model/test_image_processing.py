@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from transformers import AutoImageProcessor
 
 from transformers_grit import GritConfig, GritImageProcessor
-from transformers_grit.model.image_processing_grit import NOCAPS_SIZE, RELEASE_SIZE, output_size
+from transformers_grit.model.picture_sizes import NOCAPS_SIZE, RELEASE_SIZE, output_size
 from transformers_grit.model.pictures import to_rgb
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)

@@ -18,6 +18,7 @@ from .demo import demo
 from .detect import detect
 from .download import download
 from .evaluate import evaluate
+from .export import export
 from .push import push
 from .score import score
 from .serve import serve
@@ -52,6 +53,7 @@ command(context_settings=CONTEXT_SETTINGS)(train)
 command()(push)
 command()(demo)
 command()(serve)
+command()(export)
 
 
 @app.callback()

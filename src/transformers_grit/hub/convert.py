@@ -14,9 +14,10 @@ from torch import Tensor
 from ..files import new_folder, require_unused
 from ..model.configuration_grit import GritConfig
 from ..model.generation_grit import default_generation_config
-from ..model.image_processing_grit import DETECTION_SIZE, GritImageProcessor
+from ..model.image_processing_grit import GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
+from ..model.picture_sizes import DETECTION_SIZE
 from ..model.processing_grit import GritProcessor
 from ..model.swin_windows import relative_position_index
 from ..model.tokenization_grit import masked_token_ids

@@ -9,6 +9,7 @@ from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoBackbone, AutoModel, Pr
 
 from .configuration_grit import GritConfig
 from .swin import GritSwin
+from .swin_windows import shortfall
 
 # timm's transformers take one input size unless told otherwise, each family by its own argument.
 TIMM_ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})
@@ -108,8 +109,8 @@ class GritLibraryBackbone(nn.Module):
         if self.image_size is not None:
             pixel_values = F.adaptive_avg_pool2d(pixel_values, self.image_size)
         # A patch embedding would drop the pixels that don't fill a patch, or refuse them.
-        height, width = pixel_values.shape[-2:]
-        pixel_values = F.pad(pixel_values, (0, -width % self.patch_size[1], 0, -height % self.patch_size[0]))
+        below, right = map(shortfall, pixel_values.shape[-2:], self.patch_size)
+        pixel_values = F.pad(pixel_values, (0, right, 0, below))
         if self.is_plain_vit:
             output = self.model(pixel_values, interpolate_pos_encoding=True)
             token = output.pooler_output if self.pools else output.last_hidden_state[:, 0]

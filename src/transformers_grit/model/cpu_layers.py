@@ -133,6 +133,8 @@ class FastDeformableAttention(GritDeformableAttention):
         # An adapter around `v_proj` has weights that this path would miss.
         if torch.is_grad_enabled() or not features.is_cpu or type(self.v_proj) is not nn.Linear:
             return False
+        if torch.compiler.is_exporting():  # a graph would hold every sampled row, at its full width
+            return False
         is_cheaper = features[0].numel() > SAMPLE_COST * weights[0].numel()
         return (
             is_cheaper

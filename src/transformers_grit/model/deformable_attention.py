@@ -70,6 +70,8 @@ def bilinear_taps(shapes: list[tuple[int, int]], locations: Tensor, weights: Ten
 
 def weighted_rows(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     """The weighted sum of rows of `table` over the last axis of `indices`, without ever holding those rows."""
+    if torch.compiler.is_exporting():  # ONNX has no such operator, and would get a loop
+        return (weights[..., None, :] @ F.embedding(indices, table)).squeeze(-2)
     sums = F.embedding_bag(indices.flatten(0, -2), table, per_sample_weights=weights.flatten(0, -2), mode="sum")
     return sums.unflatten(0, indices.shape[:-1])
 

@@ -4,8 +4,6 @@ import threading
 import time
 from concurrent.futures import Future
 
-from huggingface_hub.utils import httpx
-
 TIMEOUT_SECONDS = 60.0
 MAX_TIMEOUT_SECONDS = 86_400
 MAX_DOWNLOAD_BYTES = 200_000_000
@@ -18,6 +16,8 @@ def is_web_address(name: object) -> bool:
 
 def download(url: str, timeout: float = TIMEOUT_SECONDS, max_bytes: int = MAX_DOWNLOAD_BYTES) -> bytes:
     """`timeout` is for the whole download."""
+    from huggingface_hub.utils import httpx  # not at the top, as it would slow the start of an exported model's script
+
     if not 0 <= timeout <= MAX_TIMEOUT_SECONDS:
         raise ValueError(f"timeout is {timeout}; the limit is {MAX_TIMEOUT_SECONDS} seconds.")
     content: Future[bytes] = Future()
@@ -42,6 +42,8 @@ def download(url: str, timeout: float = TIMEOUT_SECONDS, max_bytes: int = MAX_DO
 
 
 def _fetch(url: str, timeout: float, max_bytes: int) -> bytes:
+    from huggingface_hub.utils import httpx
+
     deadline, content = time.monotonic() + timeout, bytearray()
     too_large = OSError(f"{url} is larger than the limit of {max_bytes / 1e6:g} MB.")
     with httpx.stream("GET", url, timeout=timeout, follow_redirects=True, headers=HEADERS) as response:

@@ -101,7 +101,7 @@ def read_request(data: Any, image_processor: Any, max_pixels: int = MAX_REQUEST_
         width, height = _stored_size(source) if isinstance(source, bytes) else source.size
         if width * height > max_pixels:
             raise TooLargeError(f"The image is {width}x{height}; the limit is {max_pixels / 1e6:g} million pixels.")
-        image, size = read_picture(source)
+        image, size = read_picture(source, use_colour_profiles=image_processor.use_colour_profiles)
     except OSError as error:
         raise ValueError(str(error)) from error
     resized = image_processor.resize(image) if image_processor.do_resize else image

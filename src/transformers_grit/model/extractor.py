@@ -102,6 +102,8 @@ class GritExtractor(nn.Module):
     def features_and_detections(
         self, pixel_values: Tensor, pixel_mask: Tensor | None = None, detects: bool = True
     ) -> tuple[GritExtractedFeatures, GritDetections | None]:
+        if torch.compiler.is_exporting():  # a list of rows would fix the size of the batch
+            return self._extract(pixel_values, pixel_mask, detects)
         groups = list(self._groups(pixel_values, pixel_mask))
         results = [self._extract(group.pixel_values, group.pixel_mask, detects) for group in groups]
         if len(groups) == 1:

@@ -4,13 +4,13 @@ import base64
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.request import urlopen
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 from PIL.ExifTags import Base
 
@@ -68,10 +68,15 @@ def _eight_bits(values: np.ndarray) -> np.ndarray:
     return (values * (255.0 if high <= LARGEST_FRACTION else 1.0)).round().clip(max=255).astype(np.uint8)
 
 
-def from_array(array: np.ndarray | torch.Tensor, layout: str | None = None) -> Image.Image:
+def _is_tensor(value: Any) -> bool:
+    """An exported model's script has a copy of this file, and no PyTorch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def from_array(array: Any, layout: str | None = None) -> Image.Image:
     """Where both ends could be the channels, they are a tensor's first and a NumPy array's last, or as in `layout`."""
     axes: tuple[int, ...] = (-1, 0)
-    if isinstance(array, torch.Tensor):
+    if _is_tensor(array):
         array, axes = (array.float() if array.is_floating_point() else array).numpy(force=True), (0, -1)
     if layout is not None:
         if layout not in CHANNEL_AXES:
@@ -194,7 +199,7 @@ def read_picture(
         reduce_to: Lets a JPEG be decoded at down to an eighth of its size, while both sides keep so many pixels.
         timeout: Seconds, and `max_bytes` the size, that a download may take.
     """
-    if isinstance(source, np.ndarray | torch.Tensor):
+    if isinstance(source, np.ndarray) or _is_tensor(source):
         source = from_array(source)
     if isinstance(source, Image.Image):
         return _as_displayed(source, use_colour_profiles)

@@ -57,8 +57,15 @@ class NoRepeatWordsLogitsProcessor(LogitsProcessor):
         tokens, groups, small, opening, eos_ids = (
             part.to(scores.device) for part in (self.tokens, self.groups, self.small, self.opening, self.eos_ids)
         )
-        written = torch.zeros_like(scores).scatter_(1, input_ids, (~torch.isin(input_ids, small)).to(scores.dtype))
-        used_groups = written.new_zeros(len(written), self.num_groups).index_add_(1, groups, written[:, tokens])
-        forbidden = written.index_add_(1, tokens, used_groups[:, groups]).scatter_(1, input_ids[:, -1:], 1) > 0
-        forbidden[:, eos_ids] = torch.isin(input_ids[:, -1:], opening)
+        # This is exported too. ONNX has no `isin`, and `scatter_add` is its sure way to add at repeated indices.
+        counts = (input_ids[..., None] != small).all(-1).to(scores.dtype)
+        written = torch.zeros_like(scores).scatter_(1, input_ids, counts)
+        tokens, groups = tokens.expand(len(scores), -1), groups.expand(len(scores), -1)
+        used_groups = written.new_zeros(len(scores), self.num_groups).scatter_add_(
+            1, groups, written.gather(1, tokens)
+        )
+        forbidden = (
+            written.scatter_add_(1, tokens, used_groups.gather(1, groups)).scatter_(1, input_ids[:, -1:], 1) > 0
+        )
+        forbidden[:, eos_ids] = (input_ids[:, -1:] == opening).any(1, keepdim=True)
         return scores.masked_fill(forbidden, -torch.inf)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_grit import GritConfig
-from .swin_windows import WindowLayout, attend, window_layout
+from .swin_windows import WindowLayout, attend, shortfall, window_layout
 
 MLP_RATIO = 4
 
@@ -73,8 +73,8 @@ class GritSwinMerge(nn.Module):
     @staticmethod
     def neighbours(feature_map: Tensor) -> Tensor:
         _, height, width, _ = feature_map.shape
-        cells = F.pad(feature_map, (0, 0, 0, width % 2, 0, height % 2)).unflatten(1, (-1, 2)).unflatten(3, (-1, 2))
-        return cells.permute(0, 1, 3, 4, 2, 5).flatten(3)
+        cells = F.pad(feature_map, (0, 0, 0, shortfall(width, 2), 0, shortfall(height, 2)))
+        return cells.unflatten(1, (-1, 2)).unflatten(3, (-1, 2)).permute(0, 1, 3, 4, 2, 5).flatten(3)
 
 
 class GritSwinStage(nn.Module):
@@ -122,8 +122,8 @@ class GritSwin(nn.Module):
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         """(batch, 3, height, width) -> levels of (batch, channels, height, width), finest first"""
-        height, width = pixel_values.shape[-2:]
-        pixel_values = F.pad(pixel_values, (0, -width % self.patch_size, 0, -height % self.patch_size))
+        below, right = (shortfall(side, self.patch_size) for side in pixel_values.shape[-2:])
+        pixel_values = F.pad(pixel_values, (0, right, 0, below))
         merged = self.patch_norm(self.patch_proj(pixel_values).permute(0, 2, 3, 1))
         outputs = []
         for stage in self.stages:

@@ -18,6 +18,11 @@ class WindowLayout(NamedTuple):
     shift_mask: Tensor | None  # (windows, 1, window², window²)
 
 
+def shortfall(length: int, multiple: int) -> int:
+    """`-length % multiple`, in a form from which an exporter can tell that the padded length is a multiple."""
+    return (length + multiple - 1) // multiple * multiple - length
+
+
 def partition(grid: Tensor, window: int) -> Tensor:
     """(height, width) -> (windows, window²)"""
     return grid.unflatten(0, (-1, window)).unflatten(2, (-1, window)).transpose(1, 2).reshape(-1, window * window)
@@ -33,11 +38,12 @@ def window_layout(feature_map: Tensor, window: int, shift: int, num_heads: int) 
     """`feature_map` is (batch, height, width, channels)."""
     _, height, width, _ = feature_map.shape
     tokens, area, device = height * width, window * window, feature_map.device
-    grid = torch.arange(tokens, device=device).view(height, width)
-    grid = F.pad(grid, (0, -width % window, 0, -height % window), value=tokens).roll((-shift, -shift), (0, 1))
+    cells = torch.arange(tokens, device=device)
+    grid = F.pad(cells.view(height, width), (0, shortfall(width, window), 0, shortfall(height, window)), value=tokens)
+    grid = grid.roll((-shift, -shift), (0, 1))
     windows = partition(grid, window)
     heads = torch.arange(3 * num_heads, device=device).view(3, 1, num_heads, 1)
-    places = windows.flatten().argsort()[:tokens, None]
+    places = windows.flatten().argsort().index_select(0, cells)[:, None]
     from_windows = (places // area * num_heads + heads[0, 0, :, 0]) * area + places % area
     shift_mask = None
     if shift:

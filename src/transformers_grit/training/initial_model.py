@@ -10,8 +10,9 @@ from ..hub.loading import StoredModel, find_model, load_detector
 from ..hub.names import add_names, read_names
 from ..hub.weights import load_whole_model
 from ..model.configuration_grit import GritConfig
-from ..model.image_processing_grit import DETECTION_SIZE, RELEASE_SIZE, GritImageProcessor
+from ..model.image_processing_grit import GritImageProcessor
 from ..model.modeling_grit import GritForCaptioning
+from ..model.picture_sizes import DETECTION_SIZE, RELEASE_SIZE
 from ..model.processing_grit import GritProcessor
 from ..model.sentences import word_rules
 from ..model.tokenization_grit import GritTokenizer

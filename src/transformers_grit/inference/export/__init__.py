@@ -1,0 +1,1 @@
+"""Exports a captioner to ONNX, with a script that runs it without PyTorch."""
