@@ -14,8 +14,8 @@ parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("data", help="an annotation file, a folder or a Hub data set")
 parser.add_argument("output_dir")
 parser.add_argument("--model", help="a model folder or Hub repository (default: the bundled grit-mini)")
-parser.add_argument("--epochs", type=int, default=5)
-parser.add_argument("--min-count", type=int, default=2, help="how often a new word must occur to be learned")
+parser.add_argument("--epochs", type=int, help="by default, the amount of data decides")
+parser.add_argument("--min-count", type=int, default=1, help="how often a new word must occur to become a token")
 parser.add_argument("--new-language", action="store_true", help="replace the vocabulary instead of extending it")
 args = parser.parse_args()
 
@@ -27,10 +27,7 @@ recipe = Recipe(
     data=args.data,
     output_dir=args.output_dir,
     vocabulary={"mode": "new" if args.new_language else "extend", "min_count": args.min_count},
-    epochs=args.epochs,
-    learning_rate=1e-4,
-    schedule="linear",
-    freeze=["extractor"],
-    cache_features=True,
+    auto=True,
+    **({"epochs": args.epochs} if args.epochs else {}),
 )
 print(train(recipe, model, processor))

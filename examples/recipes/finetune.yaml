@@ -1,12 +1,4 @@
-# Fine-tuning on your own photos: grit train examples/recipes/finetune.yaml --data photos/captions.csv
+# Fine-tuning on your own photos. It is what `grit train --data photos/captions.csv` runs without a recipe.
 output_dir: runs/finetune
 data: captions.csv
-model: grit-mini
-vocabulary:
-  min_count: 2
-
-freeze: [extractor]
-cache_features: true
-epochs: 5
-learning_rate: 1.0e-4
-schedule: linear
+auto: true  # the model, the vocabulary, the steps and the rate, unless they are set here

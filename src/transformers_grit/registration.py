@@ -20,6 +20,8 @@ from transformers import (
 )
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from .hub.bundled import BUNDLED_MODELS
+from .model.adapters import NAMED_BASES
 from .model.configuration_grit import GritConfig
 from .model.image_processing_grit import GritImageProcessor
 from .model.modeling_detection import GritForObjectDetection
@@ -81,6 +83,7 @@ def register() -> None:
     GritTokenizer.register_for_auto_class()
     GritProcessor.register_for_auto_class()
 
+    NAMED_BASES.update({name: model.folder for name, model in BUNDLED_MODELS.items()})
     _route("image-text-to-text", GritCaptioningPipeline)
     _route("image-feature-extraction", GritFeaturePipeline)
     _route("object-detection", GritDetectionPipeline)

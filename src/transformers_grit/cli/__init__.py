@@ -19,6 +19,7 @@ from .detect import detect
 from .download import download
 from .evaluate import evaluate
 from .export import export
+from .merge import merge
 from .push import push
 from .score import score
 from .serve import serve
@@ -50,6 +51,7 @@ command()(convert)
 command()(evaluate)
 command()(score)
 command(context_settings=CONTEXT_SETTINGS)(train)
+command()(merge)
 command()(push)
 command()(demo)
 command()(serve)

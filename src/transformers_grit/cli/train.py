@@ -1,6 +1,5 @@
 """`grit train`"""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -28,13 +27,25 @@ def parse_overrides(arguments: list[str]) -> dict[str, Any]:
     return overrides
 
 
-def train(context: typer.Context, recipe: Annotated[Path, typer.Argument(help="A YAML recipe.")]) -> None:
-    """Train by a recipe, or resume its run. Any of its keys can follow, as in --data.path photos --epochs 3."""
+def train(
+    context: typer.Context,
+    recipe: Annotated[str | None, typer.Argument(help="A YAML recipe.", show_default="fine-tuning")] = None,
+) -> None:
+    """Fine-tune on --data PATH, train by a recipe, or resume a run.
+
+    Any key of a recipe can follow, such as --output-dir DIR, --model NAME or --epochs 3. --lora RANK trains a small
+    adapter, and --remember FOLDER keeps the model's skill on other photos.
+    """
+    arguments = context.args
+    if recipe is not None and recipe.startswith("--"):  # the parser takes the first word that it doesn't know
+        recipe, arguments = None, [recipe, *arguments]
+    if recipe is None and not arguments:
+        raise ValueError("Give --data with your captioned photos, or a recipe.")
     from ..distributed import process_state
 
     with needs_extra("train"):
         from .. import training
 
-    folder = training.train(training.load_recipe(recipe, parse_overrides(context.args)))
+    folder = training.train(training.load_recipe(recipe, parse_overrides(arguments)))
     process_state().print(folder)
     process_state().destroy_process_group()

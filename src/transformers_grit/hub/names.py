@@ -99,7 +99,7 @@ def add_names(model: Any, processor: GritProcessor, names: Iterable[str]) -> Gri
     for rows in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
         rows[known:] = rows[:known].mean(0)
     network.extend(embeddings, torch.tensor(tokenizer.convert_tokens_to_ids(new)))
-    if getattr(model.generation_config, "no_repeat_words", None):
-        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab())
+    if rules := getattr(model.generation_config, "no_repeat_words", None):
+        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab(), rules.get("free", ()))
     logger.info("Names added: %d.", len(new))
     return GritProcessor(processor.image_processor, tokenizer)

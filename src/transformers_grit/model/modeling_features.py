@@ -57,7 +57,12 @@ class GritModel(GritPreTrainedModel):
 
     @can_return_tuple
     def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None, **kwargs: Any) -> GritModelOutput:
-        (cells, grid_mask, regions), detections = self.extractor.features_and_detections(pixel_values, pixel_mask)
+        (cells, grid_mask, regions), detections = self.extractor.features_and_detections(
+            pixel_values, pixel_mask, detects=self.config.uses_regions
+        )
+        detector = self.extractor.region_network
+        if regions is None and detector is not None:  # a library's, which the caption generator does not read
+            regions, detections = detector(pixel_values, pixel_mask)
         grid, grid_mask = (None, None) if self.grid_network is None else self.grid_network(cells, grid_mask)
         if self.region_proj is not None:
             regions = self.region_proj(regions)

@@ -1,6 +1,7 @@
 """The captioner: extractor, grid network and caption generator as one transformers model."""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import Cache, DynamicCache
+from transformers import Cache, DynamicCache, GenerationConfig
 from transformers.utils import ModelOutput, can_return_tuple
 
+from .adapters import file_options, find_adapter, merged_weights
 from .caption_generator import GritCaptionGenerator, VisualMemory, causal_mask
 from .confidence import GritConfidenceHead
 from .configuration_grit import GritConfig
@@ -102,6 +104,23 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         self.confidence_head = GritConfidenceHead(channels) if config.confidence_head else None
         self.generation_config = default_generation_config(config)
         self.post_init()
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: str | os.PathLike[str] | None, *model_args: Any, **kwargs: Any
+    ) -> Any:
+        """As in transformers. An adapter from `grit train --lora` comes merged with its base."""
+        source, where = pretrained_model_name_or_path, file_options(kwargs)
+        if (adapter := find_adapter(source, **where)) is None:
+            return super().from_pretrained(source, *model_args, **kwargs)
+        options = {name: value for name, value in kwargs.items() if name not in (*where, "adapter_kwargs")}
+        options["state_dict"] = merged_weights(cls, adapter, GritConfig.from_pretrained(adapter), where)
+        options["config"] = options.get("config") or str(adapter)
+        options["generation_config"] = options.get("generation_config") or GenerationConfig.from_pretrained(adapter)
+        loaded = super().from_pretrained(None, *model_args, **options)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        model.name_or_path = model.config.name_or_path = source
+        return loaded
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.caption_generator.embed_tokens

@@ -1,5 +1,6 @@
 """Publishes a complete repository in one commit. Transformers' own `push_to_hub` leaves the processor out."""
 
+import json
 import logging
 import re
 import tempfile
@@ -12,6 +13,7 @@ from huggingface_hub.utils import validate_repo_id
 from transformers import AutoTokenizer
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
+from .adapters import ADAPTER_CONFIG, ADAPTER_FILES, BASE_FILE, read_base
 from .hub_errors import LOG_IN, explained_push, first_line
 from .image_processing_grit import GritImageProcessor
 from .model_card import CARD, GENERATED, THIS_MODEL, plain_card
@@ -81,13 +83,21 @@ class Repository:
             card = files.pop(CARD).read_text(encoding="utf-8")
             if GENERATED not in card or self.edited_card() is None:
                 files[CARD] = card.replace(THIS_MODEL, f'"{self.repo_id}"').encode()
+        if BASE_FILE in files:
+            if read_base(folder)[0].lower() == self.repo_id.lower():
+                raise ValueError(f"The adapter would replace its own base, {self.repo_id}. Push it elsewhere.")
+            # For a repository with this file, `pipeline` takes the config and the processor from the model it names.
+            settings = json.loads(files[ADAPTER_CONFIG].read_bytes()) | {"base_model_name_or_path": self.repo_id}
+            files[ADAPTER_CONFIG] = json.dumps(settings, indent=2).encode()
         with explained_push(self.repo_id):
-            # Weights that were sharded differently would be loaded in place of these. An adapter replaces none.
-            has_weights = any(map(WEIGHTS.fullmatch, files))
+            # Weights that were sharded differently would be loaded in place of these. An adapter replaces none,
+            # unless it is one of ours, which stands for a whole model.
+            has_weights = BASE_FILE in files or any(map(WEIGHTS.fullmatch, files))
             old = self.api.list_repo_files(self.repo_id, revision=self.revision) if has_weights else []
-            if "endpoint.py" in files and has_weights:
+            if "endpoint.py" in files and has_weights and BASE_FILE not in files:
                 files = {name: text.encode() for name, text in ENDPOINT_FILES.items() if name not in old} | files
-            stale = [CommitOperationDelete(name) for name in old if WEIGHTS.fullmatch(name) and name not in files]
+            replaced = [*filter(WEIGHTS.fullmatch, old), *(ADAPTER_FILES if BASE_FILE in old else ())]
+            stale = [CommitOperationDelete(name) for name in replaced if name in old and name not in files]
             return self.api.create_commit(
                 self.repo_id,
                 [*(CommitOperationAdd(name, content) for name, content in sorted(files.items())), *stale],

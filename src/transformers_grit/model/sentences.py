@@ -1,6 +1,7 @@
 """Keeps a search from writing a word twice, or from stopping in mid-phrase. It is for English captions."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -25,17 +26,22 @@ def singulars(word: str) -> list[str]:
     return [word.removesuffix(end) + new for end, new in endings.items() if word.endswith(end) and len(word) > 3]
 
 
-def word_rules(vocabulary: dict[str, int]) -> dict[str, Any]:
-    """The value of the generation option `no_repeat_words` for a vocabulary of whole words and phrases."""
+def word_rules(vocabulary: dict[str, int], free: Collection[int] = ()) -> dict[str, Any]:
+    """The value of the generation option `no_repeat_words` for a vocabulary of whole words and phrases.
+
+    The `free` tokens may come anywhere, though not twice in a row.
+    """
+    free = set(free)
+    vocabulary = {token: index for token, index in vocabulary.items() if index not in free}
     tokens_with: dict[str, set[int]] = defaultdict(set)
     for token, index in vocabulary.items():
         for word in set(token.lower().split()) - SMALL_WORDS:
             tokens_with[next((stem for stem in singulars(word) if stem in vocabulary), word)].add(index)
     return {
-        "small": sorted(vocabulary[word] for word in SMALL_WORDS & vocabulary.keys()),
+        "small": sorted({*free, *(vocabulary[word] for word in SMALL_WORDS & vocabulary.keys())}),
         "opening": sorted(vocabulary[word] for word in OPENING_WORDS & vocabulary.keys()),
         "sharing": sorted(sorted(tokens) for tokens in tokens_with.values() if len(tokens) > 1),
-    }
+    } | ({"free": sorted(free)} if free else {})
 
 
 class NoRepeatWordsLogitsProcessor(LogitsProcessor):

@@ -8,6 +8,8 @@ from typing import Any
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
+from .written_text import written_text_tokenizer
+
 SPECIAL_TOKENS = {"unk_token": "<unk>", "pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>"}
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character counts as a word.
 UNSPACED_SCRIPTS = (
@@ -42,7 +44,7 @@ VOWEL_SOUND = (
 )
 
 
-def _word_level(vocab: Mapping[str, int], unk: str, bos: str, eos: str, infers_articles: bool) -> Tokenizer:
+def _word_level(vocab: Mapping[str, int], unk: str, infers_articles: bool) -> Tokenizer:
     tokenizer = Tokenizer(models.WordLevel(dict(vocab), unk_token=unk))
     tokenizer.normalizer = normalizers.Sequence(
         [
@@ -58,9 +60,6 @@ def _word_level(vocab: Mapping[str, int], unk: str, bos: str, eos: str, infers_a
             *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in _SPLITS),
             pre_tokenizers.Split(Regex(_DROPPED), "removed"),
         ]
-    )
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single=f"{bos} $A {eos}", special_tokens=[(bos, vocab[bos]), (eos, vocab[eos])]
     )
     tokenizer.decoder = decoders.Sequence(
         [
@@ -89,12 +88,17 @@ class GritTokenizer(TokenizersBackend):
             be a phrase, such as "fire hydrant".
         infers_articles: Whether "an" is read as "a", and written wherever the next word asks for it. A model then
             need not know a copied name in order to get its article right.
+        as_written: Whether text keeps its case, punctuation and spacing instead; see `written_text.py`.
     """
 
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
 
     def __init__(
-        self, vocab: Mapping[str, int] | Sequence[str] | None = None, infers_articles: bool = False, **kwargs: Any
+        self,
+        vocab: Mapping[str, int] | Sequence[str] | None = None,
+        infers_articles: bool = False,
+        as_written: bool = False,
+        **kwargs: Any,
     ) -> None:
         kwargs = SPECIAL_TOKENS | {"clean_up_tokenization_spaces": False} | kwargs
         specials = [str(kwargs[role]) for role in SPECIAL_TOKENS]
@@ -108,11 +112,19 @@ class GritTokenizer(TokenizersBackend):
         if missing := [token for token in specials if token not in vocab]:
             raise ValueError(f"The vocabulary lacks {', '.join(missing)}.")
         unk, _, bos, eos = specials
-        self._tokenizer = _word_level(vocab, unk, bos, eos, infers_articles)
-        self.infers_articles = infers_articles
-        super().__init__(**kwargs | ({"infers_articles": True} if infers_articles else {}))
-        # An added token is written as it is read, in lower case. A phrase with capitals is only written.
-        self.add_tokens([token for token in vocab if " " in token.strip() and token == token.lower()])
+        if as_written:
+            self._tokenizer = written_text_tokenizer(vocab, unk, VOWEL_SOUND if infers_articles else None)
+        else:
+            self._tokenizer = _word_level(vocab, unk, infers_articles)
+        self._tokenizer.post_processor = processors.TemplateProcessing(
+            single=f"{bos} $A {eos}", special_tokens=[(bos, vocab[bos]), (eos, vocab[eos])]
+        )
+        self.infers_articles, self.as_written = infers_articles, as_written
+        switches = {"infers_articles": infers_articles, "as_written": as_written}
+        super().__init__(**kwargs | {name: True for name, is_on in switches.items() if is_on})
+        if not as_written:
+            # An added token is written as it is read, in lower case. A phrase with capitals is only written.
+            self.add_tokens([token for token in vocab if " " in token.strip() and token == token.lower()])
 
     def split_words(self, text: str) -> list[str]:
         """The words of `text`, known to the vocabulary or not."""
@@ -141,12 +153,15 @@ class GritTokenizer(TokenizersBackend):
         new_words.sort(key=lambda word: (-counts[word], word))
         return base.with_words(new_words)
 
-    def with_words(self, words: Iterable[str], infers_articles: bool | None = None) -> "GritTokenizer":
+    def with_words(
+        self, words: Iterable[str], infers_articles: bool | None = None, as_written: bool = False
+    ) -> "GritTokenizer":
         """A tokenizer with this one's ids, followed by those of the words and phrases that it lacks."""
         vocab = self.get_vocab()
         entries = list(dict.fromkeys([*sorted(vocab, key=vocab.__getitem__), *words]))
         specials = {role: getattr(self, role) for role in SPECIAL_TOKENS}
-        return type(self)(entries, self.infers_articles if infers_articles is None else infers_articles, **specials)
+        infers_articles = self.infers_articles if infers_articles is None else infers_articles
+        return type(self)(entries, infers_articles, as_written or self.as_written, **specials)
 
     def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
         """As in transformers, but a new word matches only as a whole: "cat" does not split "cattle"."""

@@ -28,7 +28,7 @@ def _no_emotions(captions: list[str]) -> dict[str, list[str]]:
     return {"emotions": [""] * len(captions)}
 
 
-def _joined(parts: Sequence[Data]) -> Data:
+def joined(parts: Sequence[Data]) -> Data:
     """One data set, with only the columns that training reads."""
     has_emotions = any("emotions" in part.column_names for part in parts)
     aligned = []
@@ -108,7 +108,7 @@ class CaptionCorpus:
             )
             for source, part in validation
         ]
-        corpus = cls(_joined(train_parts), _joined(validation_parts) if validation_parts else None)
+        corpus = cls(joined(train_parts), joined(validation_parts) if validation_parts else None)
         _warn_of_overlap(corpus.train, corpus.validation)
         return corpus
 

@@ -13,6 +13,7 @@ from .initial_model import with_image_options
 from .names import mark_familiar
 from .recipe import Recipe, Stage
 from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_token_ids, widest_beam
+from .written_vocabulary import fit_word_rules
 
 logger = logging.getLogger(__name__)
 
@@ -31,16 +32,20 @@ def fit_to_corpus(
         if model.config.num_names and vocabulary.tokenizer:
             raise ValueError("model.names are copied as whole words, so they can't go with vocabulary.tokenizer.")
         current = processor.tokenizer if model.config.num_names else None
-        tokenizer = choose_tokenizer(current, corpus.captions(), "extend", vocabulary.min_count, vocabulary.tokenizer)
+        tokenizer = choose_tokenizer(
+            current, corpus.captions(), "extend", vocabulary.min_count, vocabulary.tokenizer, vocabulary.as_written
+        )
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         use_token_ids(model, tokenizer)
     else:
         tokenizer = adapt_vocabulary(model, processor, corpus.captions(), **vocabulary.model_dump()).tokenizer
-    if model.name_network is not None:
+    if as_written := getattr(tokenizer, "as_written", False):
+        fit_word_rules(model.generation_config, tokenizer, corpus.captions())
+    if model.name_network is not None and not recipe.lora:  # an adapter holds no buffers
         mark_familiar(model.name_network, tokenizer, corpus.captions())
     counts = TokenCounts.of(tokenizer, corpus.captions())
     _report_words(counts, len(tokenizer))
-    _fit_length(model, counts, recipe.resolved_stages())
+    _fit_length(model, counts, recipe.resolved_stages(), 0 if as_written else NOTABLE_SHARE)
     for stage in recipe.resolved_stages():
         if stage.objective == "self_critical" and stage.num_samples > widest_beam(model):
             raise ValueError(f"num_samples is {stage.num_samples}; this vocabulary allows {widest_beam(model)}.")
@@ -72,12 +77,12 @@ def _report_words(counts: TokenCounts, size: int) -> None:
         )
 
 
-def _fit_length(model: GritForCaptioning, counts: TokenCounts, stages: Sequence[Stage]) -> None:
+def _fit_length(model: GritForCaptioning, counts: TokenCounts, stages: Sequence[Stage], cut_share: float) -> None:
     """The release's 20 tokens suit COCO, and would cut most captions that go by character or sub-word."""
     longest = max(stage.max_caption_tokens for stage in stages) - 2  # less <bos> and <eos>
-    if (share := counts.share_above(longest)) > NOTABLE_SHARE:
-        logger.warning("max_caption_tokens cuts %.0f%% of the training captions.", 100 * share)
+    if (share := counts.share_above(longest)) > cut_share:
+        logger.warning("max_caption_tokens cuts %.3g%% of the training captions.", 100 * share)
     written = (model.generation_config.max_new_tokens or RELEASE_SEARCH["max_new_tokens"]) - 1
-    if written < longest and counts.share_above(written) > NOTABLE_SHARE:
+    if written < longest and counts.share_above(written) > cut_share:
         model.generation_config.max_new_tokens = min(max(counts.lengths), longest, MAX_TOKENS - 1) + 1
         logger.info("The captions are long: max_new_tokens is now %d.", model.generation_config.max_new_tokens)

@@ -103,6 +103,9 @@ class DetectionTraining:
             digest.update(json.dumps(rows["image_id"]).encode())
         return digest.hexdigest()[:16]
 
+    def save_model(self, model: Any, folder: Path) -> None:
+        model.save_pretrained(folder)
+
     def continue_from(self, folder: Path) -> None:
         self.model, self.processor = load_detector(str(folder), device="cpu")
 

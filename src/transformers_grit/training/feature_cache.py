@@ -70,8 +70,12 @@ def _compact(tensor: Tensor) -> Tensor:
 @dataclass
 class FeatureCache:
     shards: list[Path]
+    size: int
+    following: "FeatureCache | None" = None  # that of a data set which is appended to this one's
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
+        if self.following is not None and index >= self.size:
+            return self.following[index - self.size]
         shard, row = divmod(index, SHARD_SIZE)
         with safe_open(self.shards[shard], framework="pt") as file:
             keys = file.keys()
@@ -107,7 +111,7 @@ def cache_rows(dataset: Dataset, compute: Compute, folder: Path, accelerator: Ac
                 _write_shard(shards[-1], rows, compute)
             bar.update(len(rows))
     accelerator.wait_for_everyone()
-    return FeatureCache(shards)
+    return FeatureCache(shards, len(dataset))
 
 
 def cache_features(model: Any, processor: Any, dataset: Dataset, root: Path, accelerator: Accelerator) -> FeatureCache:

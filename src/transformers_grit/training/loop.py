@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,15 @@ from ..evaluation.batches import Batch
 from ..files import new_folder
 from .batches import Position, Share, TrainingBatches, derive_seed
 from .objective import Objective
-from .optimization import build_optimizer, frozen_modules, rate_factor
+from .optimization import build_optimizer, frozen_modules, new_word_rows, rate_factor, speed_up_rows
 from .recipe import Stage
 from .run_folder import Progress, StageFolder
 from .sharding import Sharding, local_part
 
 logger = logging.getLogger(__name__)
 
+# Patience counts a score as improved once it is this far above its record.
+LEAST_GAIN = 0.002
 # Writes a model folder, given the model, the folder, the step and the scores.
 Save = Callable[[Any, Path, int, dict[str, float]], None]
 
@@ -36,12 +38,14 @@ class Task:
     Attributes:
         evaluate: Scores a model in eval mode, on all processes together. Empty without validation data.
         key_score: The score that picks the best model; more is better.
+        new_tokens: Those that the run has added to the vocabulary.
     """
 
     objective: Objective
     batches: TrainingBatches
     evaluate: Callable[[Any], dict[str, float]]
     key_score: str
+    new_tokens: Sequence[int] = ()
 
 
 def freeze_unreached(objective: Objective, batch: Batch) -> None:
@@ -84,7 +88,10 @@ class StageTrainer:
         freeze_unreached(task.objective, send_to_device(task.batches.example(), accelerator.device))
         if stage.gradient_checkpointing:
             self.model.activation_checkpointing_enable()
-        self.objective, self.optimizer = accelerator.prepare(task.objective, build_optimizer(self.model, stage))
+        optimizer = build_optimizer(self.model, stage)
+        if stage.new_word_rate != 1 and self.sharding is None:
+            speed_up_rows(optimizer, new_word_rows(self.model, task.new_tokens), stage.new_word_rate)
+        self.objective, self.optimizer = accelerator.prepare(task.objective, optimizer)
 
     def run(self) -> None:
         """Train to the end of the stage, from its last checkpoint if it has one."""
@@ -100,7 +107,7 @@ class StageTrainer:
         recent = progress.unlogged
         loggers = [logging.root, logging.getLogger("transformers_grit")]
         with bar, contextlib.closing(shares), logging_redirect_tqdm([] if bar.disable else loggers):
-            while progress.step < self.total_steps:
+            while progress.step < self.total_steps and progress.stale < (stage.patience or math.inf):
                 share = next(shares)
                 recent.append(self._update(share, progress.step))
                 progress.step, progress.position = progress.step + 1, share.position
@@ -121,6 +128,8 @@ class StageTrainer:
         if progress.best_step is None:  # its folder was damaged, and no step was left to bring another
             self._evaluate(progress)
             self.folder.save_checkpoint(progress)
+        if progress.step < self.total_steps:
+            logger.info("Validation has stopped improving. The model of step %s is kept.", progress.best_step)
         self.folder.finish(progress)
 
     def _update(self, share: Share, step: int) -> dict[str, float]:
@@ -181,6 +190,11 @@ class StageTrainer:
         if scores:
             self._log(progress.step, "validation", scores, show=True)
         key = self.task.key_score
+        if scores and self.stage.patience:
+            # A few captions' score moves in jumps, so it is progress too if the references become more likely.
+            watched = {name: scores[name] for name in (key, "log_prob") if name in scores}
+            gains = {k: v for k, v in watched.items() if v > progress.records.get(k, -math.inf) + LEAST_GAIN}
+            progress.records, progress.stale = progress.records | gains, 0 if gains else progress.stale + 1
         if key not in progress.best_scores or scores[key] >= progress.best_scores[key]:
             progress.best_step, progress.best_scores = progress.step, scores
             if self.accelerator.is_main_process:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..model.swin import GritSwin
 from .recipe import Stage
@@ -58,6 +58,34 @@ def build_optimizer(model: Any, stage: Stage) -> torch.optim.Optimizer:
         betas=stage.betas,
         fused=model.device.type in ("cpu", "cuda"),
     )
+
+
+def new_word_rows(model: Any, tokens: Sequence[int]) -> dict[nn.Parameter, list[int] | slice]:
+    """Where the trainable rows of these tokens are. An adapter keeps just those, in parameters of their own."""
+    tables = (model.get_input_embeddings(), model.get_output_embeddings()) if tokens else ()
+    return {
+        parameter: slice(None) if "trainable_tokens" in name else list(tokens)
+        for table in tables
+        for name, parameter in table.named_parameters()
+        if parameter.requires_grad
+    }
+
+
+def speed_up_rows(
+    optimizer: torch.optim.Optimizer, rows: dict[nn.Parameter, list[int] | slice], factor: float
+) -> None:
+    """Give some rows `factor` times their parameter's rate. Adam would undo a factor on their gradients."""
+    before: dict[nn.Parameter, Tensor] = {}
+
+    def note(*_: Any) -> None:
+        before.update({parameter: parameter.data[own].clone() for parameter, own in rows.items()})
+
+    def lengthen(*_: Any) -> None:
+        for parameter, own in rows.items():
+            parameter.data[own] = before[parameter].lerp(parameter.data[own], factor)
+
+    optimizer.register_step_pre_hook(note)
+    optimizer.register_step_post_hook(lengthen)
 
 
 def rate_factor(stage: Stage, step: int, steps_per_epoch: int, total_steps: int) -> float:

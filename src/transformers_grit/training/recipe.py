@@ -83,6 +83,13 @@ class VocabularyOptions(Options):
     mode: Literal["extend", "keep", "new"] = "extend"
     min_count: PositiveInt = 5
     tokenizer: Location | None = None
+    as_written: bool = False
+
+    @model_validator(mode="after")
+    def _can_change(self) -> Self:
+        if self.as_written and (self.mode == "keep" or self.tokenizer):
+            raise ValueError("as_written adds to the vocabulary, so it can't go with `mode: keep` or a tokenizer")
+        return self
 
 
 class CardOptions(Options):
@@ -108,6 +115,7 @@ class StageOptions(Options):
 
     learning_rate: PositiveFloat = 1e-4
     learning_rates: dict[Part, PositiveFloat] = {}
+    new_word_rate: PositiveFloat = 1
     freeze: Annotated[list[Part], BeforeValidator(_as_list)] = []
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     warmup_epochs: NonNegativeFloat = 0
@@ -130,6 +138,8 @@ class StageOptions(Options):
     reward_eos: bool = True
 
     evaluate_every: PositiveInt | None = None
+    best_by: Literal["cider", "exact", "log_prob"] = "cider"
+    patience: PositiveInt | None = None
     save_every: PositiveInt = 500
     log_every: PositiveInt = 50
 
@@ -143,8 +153,8 @@ class Stage(StageOptions):
             raise ValueError(f"cache_features needs `freeze: [{cached}]`, or the cached features would go stale")
         if self.objective == "detection" and (self.hide_features or self.hide_channels or self.hide_words):
             raise ValueError("hide_features, hide_channels and hide_words are for a captioner")
-        if self.objective == "detection" and self.lead_share:
-            raise ValueError("lead_share is for a captioner")
+        if self.objective == "detection" and (self.lead_share or self.new_word_rate != 1 or self.best_by != "cider"):
+            raise ValueError("lead_share, new_word_rate and best_by are for a captioner")
         if self.cache_features and self.augment:
             raise ValueError("cache_features stores each photo once, so it can't be combined with augment")
 
@@ -206,6 +216,19 @@ class Recipe(RunOptions):
     data: Annotated[Sources, Field(min_length=1)]
     validation_data: Sources = []
     vocabulary: VocabularyOptions = VocabularyOptions()
+    auto: bool = False
+    lora: Annotated[int, Field(gt=0, strict=True)] | None = None
+    remember: Location | None = None
+
+    @model_validator(mode="after")
+    def _keeps_the_start(self) -> Self:
+        model = self.model
+        replaces_words = self.vocabulary.mode == "new" or self.vocabulary.tokenizer
+        if (self.lora or self.remember) and (replaces_words or model.backbone):
+            raise ValueError("lora and remember need a pretrained captioner, whose vocabulary is extended or kept")
+        if self.lora and (model.detector or model.names or model.config or model.allow_unloaded):
+            raise ValueError("an adapter can't change its base's detector, names or config")
+        return self
 
 
 class DetectionRecipe(RunOptions):

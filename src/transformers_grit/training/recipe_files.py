@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from .recipe import SHORT_FORMS, DetectionRecipe, Recipe, StageOptions
 
+FINE_TUNING = {"output_dir": "runs/finetune", "auto": True}
 # These hold a path or a name, or else a list or mapping.
 TEXT_OR_MORE = {"data", "validation_data", "exclude", "model", "allow_unloaded"}
 NUMBER_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "timestamp")}
@@ -69,9 +70,14 @@ def read_override(key: str, text: str) -> Any:
     return _parse(text, f"The value of --{key}")
 
 
-def load_recipe(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Recipe | DetectionRecipe:
-    """Read a recipe. An override's key is a dotted path, such as `data.path` or `stages.0.epochs`."""
-    values = _parse(Path(path).read_bytes(), path)
+def load_recipe(
+    path: str | os.PathLike[str] | None, overrides: Mapping[str, Any] | None = None
+) -> Recipe | DetectionRecipe:
+    """Read a recipe. An override's key is a dotted path, such as `data.path` or `stages.0.epochs`.
+
+    Without a `path`, the recipe is to fine-tune the default model with `auto`.
+    """
+    values = dict(FINE_TUNING) if path is None else _parse(Path(path).read_bytes(), path)
     if not isinstance(values, dict):
         raise ValueError(f"{path} is not a recipe: it must hold keys such as `data` and `output_dir`.")
     for key, value in (overrides or {}).items():
@@ -83,7 +89,7 @@ def load_recipe(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         return kind(**{str(key): value for key, value in values.items()})
     except ValidationError as error:
         problems = "\n".join(f"  {_explain(problem, kind)}" for problem in error.errors())
-        raise ValueError(f"The recipe {path} is wrong:\n{problems}") from None
+        raise ValueError(f"{f'The recipe {path} is' if path else 'The options are'} wrong:\n{problems}") from None
 
 
 def _override(values: dict[str, Any], key: str, value: Any) -> None:

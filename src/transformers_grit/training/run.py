@@ -21,6 +21,7 @@ from ..hub.cards import TrainingSummary, write_model_card
 from ..model.model_card import inherited_metadata
 from .batches import derive_seed
 from .captioning import CaptionTraining
+from .defaults import before_reading
 from .detection import DetectionTraining
 from .loop import StageTrainer
 from .old_checkpoints import match_checkpoint
@@ -44,7 +45,7 @@ def _describe(stage: Stage) -> dict[str, Any]:
 
 def _identity(recipe: RunOptions, model: Any) -> dict[str, Any]:
     # Defaults are left out, so that a run outlives the options that later versions add.
-    left_out = {*FREE_RUN_OPTIONS, *StageOptions.model_fields, "stages"}
+    left_out = {*FREE_RUN_OPTIONS, *StageOptions.model_fields, "stages", "auto"}  # what `auto` chose is in it
     return {
         "recipe": recipe.model_dump(mode="json", exclude=left_out, exclude_defaults=True),
         "stages": [_describe(stage) for stage in recipe.resolved_stages()],
@@ -99,8 +100,10 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
             raise ValueError("model.config can't change a model that is given. Pass those fields to from_pretrained.")
         model.float()  # half-precision weights would lose small updates; `mixed_precision` gives the speed
     output = Path(recipe.output_dir).expanduser()
-    identity = _identity(recipe, model)
-    check_run_folder(output, identity)
+    if isinstance(recipe, Recipe) and recipe.auto:
+        check_run_folder(output, {})
+        recipe = before_reading(recipe, has_model=model is not None)
+    check_run_folder(output, _identity(recipe, model))
     accelerator = _accelerator(recipe)
     with _progress_messages(accelerator.is_main_process):
         set_seed(recipe.seed)
@@ -109,6 +112,8 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
             training = kind.start(recipe, accelerator, model, processor)
         except StrictDataclassError as error:
             raise ValueError(f"model.config: {error}") from None
+        recipe = training.recipe
+        identity = _identity(recipe, model)
         for stage in recipe.resolved_stages():
             frozen_modules(training.model, stage.freeze)  # a later stage's mistake should not wait for its turn
         for key, reason in unused_keys(recipe, training.model).items():
@@ -118,11 +123,15 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
         publisher = Publisher(recipe.push_to_hub if accelerator.is_main_process else None)
         with claim_run_folder(output, identity | {"training_data": training.data_digest()}, accelerator):
             accelerator.init_trackers(output.resolve().name)
+            if isinstance(training, CaptionTraining):
+                training.look_back()
             last = _run_stages(recipe, training, output, accelerator, publisher)
             if accelerator.is_main_process and not (output / "model").exists():
                 with new_folder(output / "model") as scratch:
                     shutil.copytree(last.sound_model(), scratch, dirs_exist_ok=True)
             accelerator.wait_for_everyone()
+            if isinstance(training, CaptionTraining):
+                training.report(last.model)
         for tracker in accelerator.trackers:
             tracker.finish()
         logger.info("The trained model is in %s.", output / "model")
@@ -131,7 +140,7 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
 
 
 def _save(
-    processor: Any,
+    training: CaptionTraining | DetectionTraining,
     summary: TrainingSummary,
     publisher: Publisher,
     model: Any,
@@ -139,8 +148,8 @@ def _save(
     step: int,
     scores: dict[str, float],
 ) -> None:
-    model.save_pretrained(folder)
-    processor.save_pretrained(folder)
+    training.save_model(model, folder)
+    training.processor.save_pretrained(folder)
     write_model_card(folder, model.config, summary, step, scores)
     publisher.push_progress(folder, f"Stage {summary.stages[-1]['name']}, step {step}")
 
@@ -170,7 +179,7 @@ def _run_stages(
             **recipe.card.model_dump(),
         )
         task = training.task(stage, derive_seed(recipe.seed, number))
-        save = partial(_save, training.processor, summary, publisher)
+        save = partial(_save, training, summary, publisher)
         earlier_steps = sum(done.last_step() for done in folders[:number])
         StageTrainer(task, stage, folder, save, accelerator, earlier_steps).run()
         accelerator.free_memory()

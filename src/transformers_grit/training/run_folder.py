@@ -37,6 +37,7 @@ class Progress:
     Attributes:
         unlogged: The losses of each step since the last line of the log.
         checksums: Those of the checkpoint's files, and `best_checksums` of the best model's weights.
+        records: The highest values of the scores that patience watches, and `stale` the validations since one rose.
     """
 
     step: int = 0
@@ -46,6 +47,8 @@ class Progress:
     unlogged: list[dict[str, float]] = field(default_factory=list)
     checksums: dict[str, int] = field(default_factory=dict)
     best_checksums: dict[str, int] = field(default_factory=dict)
+    records: dict[str, float] = field(default_factory=dict)
+    stale: int = 0
 
 
 def _lasting(value: Any) -> Any:
@@ -158,7 +161,7 @@ class StageFolder:
         best = self.best(progress.best_step)
         if progress.best_step and (lost := damaged_file(best, progress.best_checksums) if best.exists() else best):
             logger.warning("%s is damaged or missing. The best model is chosen from the steps to come.", lost)
-            progress.best_step, progress.best_scores = None, {}
+            progress.best_step, progress.best_scores, progress.records, progress.stale = None, {}, {}, 0
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
             self.path.mkdir(exist_ok=True)

@@ -15,11 +15,14 @@ from ..model.generation_grit import RELEASE_SEARCH
 from ..model.processing_grit import GritProcessor
 from ..model.sentences import word_rules
 from ..model.tokenization_grit import SPECIAL_TOKENS, GritTokenizer, masked_token_ids
+from ..model.written_text import JOINER
 from .names import move_names
+from .written_vocabulary import extend_as_written, kindred_rows
 
 logger = logging.getLogger(__name__)
 
 CHUNK = 1000
+FULL_STOPS = ".。।"
 
 
 @dataclass
@@ -81,9 +84,14 @@ def caption_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def choose_tokenizer(current: Any, captions: Iterable[str], mode: str, min_count: int, name: str | None) -> Any:
+def choose_tokenizer(
+    current: Any, captions: Iterable[str], mode: str, min_count: int, name: str | None, as_written: bool = False
+) -> Any:
     if name is not None:
         return caption_tokenizer(name)
+    if mode != "keep" and (as_written or getattr(current, "as_written", False)):
+        start = GritTokenizer() if current is None or mode == "new" else current
+        return extend_as_written(start, captions, min_count) if isinstance(start, GritTokenizer) else start
     if current is None or mode == "new":
         tokenizer = GritTokenizer().extended(captions, min_count)
         if len(tokenizer) == len(SPECIAL_TOKENS):
@@ -104,9 +112,9 @@ def use_token_ids(model: Any, tokenizer: Any) -> None:
         for settings in (model.config, model.generation_config):
             setattr(settings, name, getattr(tokenizer, name))
     model.generation_config.suppress_tokens = masked_token_ids(tokenizer)
-    if getattr(model.generation_config, "no_repeat_words", None):
-        is_english = getattr(tokenizer, "infers_articles", False)
-        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab()) if is_english else None
+    if rules := getattr(model.generation_config, "no_repeat_words", None):
+        is_english, free = getattr(tokenizer, "infers_articles", False), rules.get("free", ())
+        model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab(), free) if is_english else None
     if (model.generation_config.num_beams or RELEASE_SEARCH["num_beams"]) > widest_beam(model):
         model.generation_config.num_beams = widest_beam(model)
 
@@ -123,6 +131,12 @@ def _move_rows(model: Any, old: Any, new: Any) -> None:
     # New words differ from each other as inputs, and start as unlikely as the average word as outputs.
     model.get_input_embeddings().weight.normal_().mul_(inputs.std(0)).add_(inputs.mean(0))[targets] = inputs[origins]
     model.get_output_embeddings().weight.copy_(outputs.mean(0))[targets] = outputs[origins]
+    if getattr(new, "as_written", False):  # "Dog" starts out as "dog", and a full stop is expected where the end was
+        for target, source in kindred_rows(old_ids, new_ids).items():
+            model.get_input_embeddings().weight[target] = inputs[source]
+            model.get_output_embeddings().weight[target] = outputs[source]
+        for stop in {JOINER + sign for sign in FULL_STOPS} & (new_ids.keys() - old_ids.keys()):
+            model.get_output_embeddings().weight[new_ids[stop]] = outputs[old.eos_token_id]
     if model.name_network is not None:
         move_names(model.name_network, {source: target for target, source in rows.items()})
     logger.info("Vocabulary: %d tokens, of which %d are new.", len(new), len(new) - len(rows))
@@ -135,6 +149,7 @@ def adapt_vocabulary(
     mode: Literal["extend", "keep", "new"] = "extend",
     min_count: int = 5,
     tokenizer: str | None = None,
+    as_written: bool = False,
 ) -> GritProcessor:
     """Change `model` in place to a vocabulary for `captions`, and return the processor that goes with it.
 
@@ -143,9 +158,13 @@ def adapt_vocabulary(
     Args:
         mode: `"extend"` adds the words seen `min_count` times; `"new"` keeps only those, as for a new language.
         tokenizer: A Hub tokenizer or folder to use instead.
+        as_written: Whether captions keep their case and punctuation. Rarer words are then spelled, and not unknown.
     """
-    chosen = choose_tokenizer(processor.tokenizer, captions, mode, min_count, tokenizer)
+    chosen = choose_tokenizer(processor.tokenizer, captions, mode, min_count, tokenizer, as_written)
     if chosen.get_vocab() != processor.tokenizer.get_vocab():
         _move_rows(model, processor.tokenizer, chosen)
         use_token_ids(model, chosen)
+    if model.confidence_head is not None:
+        logger.info("The trained model will give no confidence: that was calibrated on other captions.")
+        model.config.confidence_head, model.confidence_head = False, None
     return GritProcessor(processor.image_processor, chosen)
