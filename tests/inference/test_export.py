@@ -1,5 +1,6 @@
 """Tracing is slow, so each model is traced once. tests/parity exports the paper's at full size."""
 
+import os
 import subprocess
 import sys
 
@@ -92,6 +93,7 @@ def test_what_cannot_be_exported_is_refused(grit, make_model, tiny_folder, detec
             search_options(make_model(), **option)
 
 
+@pytest.mark.skipif(not os.environ.get("GRIT_SLOW_TESTS"), reason="tracing Swin is slow: set GRIT_SLOW_TESTS")
 def test_the_papers_model_takes_any_size_and_batch(make_model, tiny_processor, pictures, tmp_path):
     shape = {"swin_depths": [2], "swin_num_heads": [1], "region_layers": 1, "num_hidden_layers": 1}
     extras = {"grid_memory_slots": 1, "grid_class_token": True, "emotions": ["awe", "fear", "joy"]}
@@ -99,5 +101,6 @@ def test_the_papers_model_takes_any_size_and_batch(make_model, tiny_processor, p
     model.generation_config.update(min_new_tokens=3, max_new_tokens=6, repetition_penalty=1.5)
     folder.export(model, processor, tmp_path / "out")
     exported, thin = Captioner(tmp_path / "out"), Image.fromarray(np.asarray(pictures[2])[:1])
-    for images in ([pictures[0], pictures[3], pictures[0]], [pictures[1]], [thin]):
+    # The last two need padding to fill their windows.
+    for images in ([pictures[0], pictures[3], pictures[0]], [pictures[1].resize((75, 110))], [thin]):
         assert_same_results(exported, model, processor, images)

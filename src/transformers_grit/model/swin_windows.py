@@ -39,7 +39,8 @@ def window_layout(feature_map: Tensor, window: int, shift: int, num_heads: int) 
     _, height, width, _ = feature_map.shape
     tokens, area, device = height * width, window * window, feature_map.device
     cells = torch.arange(tokens, device=device)
-    grid = F.pad(cells.view(height, width), (0, shortfall(width, window), 0, shortfall(height, window)), value=tokens)
+    padding = (0, shortfall(width, window), 0, shortfall(height, window))
+    grid = F.pad(cells.view(height, width) - tokens, padding) + tokens  # an export would fix `value=tokens` for good
     grid = grid.roll((-shift, -shift), (0, 1))
     windows = partition(grid, window)
     heads = torch.arange(3 * num_heads, device=device).view(3, 1, num_heads, 1)

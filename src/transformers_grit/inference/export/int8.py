@@ -6,6 +6,7 @@ and a vision transformer's few large activations would flatten all the others. H
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 # Without VNNI, a CPU adds two 8-bit products in 16 bits. Weights of 7 bits keep that from saturating.
 WEIGHT_LIMIT = 63
@@ -42,4 +43,4 @@ def quantize_backbone(encoder: ir.Model) -> None:
         raise ValueError("int8 is for a backbone with linear layers, and this one has none. Export it in float32.")
     for node, matrix in products:
         _replace_product(encoder.graph, node, matrix)
-    ir.passes.common.RemoveUnusedNodesPass()(encoder)
+    RemoveUnusedNodesPass()(encoder)
