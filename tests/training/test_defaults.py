@@ -34,9 +34,8 @@ def captions_of(model, folder):
 
 def test_labels_are_learned_as_written_and_the_run_shows_it(grit, labelled, names_folder, colour_data, tmp_path):
     # So narrow a model needs a higher rate than a real one.
-    run = grit(
-        "train", "--data", labelled, "--model", names_folder, "--output-dir", tmp_path, "--learning-rate", 0.004
-    )
+    options = ["--learning-rate", 0.004, "--max-steps", 50, "--evaluate-every", 25]
+    run = grit("train", "--data", labelled, "--model", names_folder, "--output-dir", tmp_path, *options)
     assert not run.error and captions_of(tmp_path / "model", colour_data[1]) == LABELS
     assert ["exact", "0.000", "1.000"] in [line.split() for line in run.err.splitlines()]
     assert f"after      {LABELS[0]}" in run.err and "learned little" not in run.err
@@ -44,10 +43,18 @@ def test_labels_are_learned_as_written_and_the_run_shows_it(grit, labelled, name
 
 
 def test_a_run_that_does_not_improve_stops_and_says_so(labelled, names_folder, tmp_path, caplog, read_log):
-    recipe = Recipe(data=labelled, model=names_folder, output_dir=tmp_path, auto=True, learning_rate=1e-12, patience=1)
+    recipe = Recipe(
+        data=labelled,
+        model=names_folder,
+        output_dir=tmp_path,
+        auto=True,
+        learning_rate=1e-12,
+        patience=1,
+        evaluate_every=2,
+    )
     with caplog.at_level(logging.INFO):
         train(recipe)
-    assert [record["step"] for record in read_log(tmp_path, "validation")] == [10, 20]
+    assert [record["step"] for record in read_log(tmp_path, "validation")] == [2, 4]
     assert "stopped improving" in caplog.text and "learned little" in caplog.text
     with register_optimizer_step_post_hook(lambda *_: pytest.fail("the finished run trained on")):
         train(recipe)
@@ -75,7 +82,7 @@ def test_remembered_photos_keep_their_captions(labelled, names_folder, colour_da
     (tmp_path / "red.json").write_text(json.dumps(red))
     others = shutil.copytree(labelled, tmp_path / "others", ignore=lambda *_: [row["image"] for row in rows[::3]])
     options = {"data": tmp_path / "red.json", "model": names_folder, "remember": others, "learning_rate": 0.004}
-    model = train(Recipe(**options, output_dir=tmp_path / "run", auto=True, max_steps=50))
+    model = train(Recipe(**options, output_dir=tmp_path / "run", auto=True, max_steps=50, evaluate_every=50))
     assert captions_of(model, colour_data[1]) == [LABELS[0], *captions_of(names_folder, colour_data[1])[1:]]
 
 
@@ -90,7 +97,7 @@ def test_some_rows_learn_faster():
 
 @pytest.fixture(scope="module")
 def adapter(tmp_path_factory, labelled, names_folder):
-    stages = [{"max_steps": 40}, {"max_steps": 30}]
+    stages = [{"max_steps": steps, "evaluate_every": steps} for steps in (40, 30)]
     options = {"data": labelled, "model": names_folder, "lora": 4, "learning_rate": 0.01, "stages": stages}
     return train(load_recipe(None, options | {"output_dir": tmp_path_factory.mktemp("adapter")}))
 

@@ -91,7 +91,7 @@ def _stage(given: Stage, recipe: Recipe, corpus: CaptionCorpus, config: GritConf
     images, is_stream = sum(1 for _ in corpus.references()), not isinstance(corpus.train, Dataset)
     held_out = len(corpus.validation) if isinstance(corpus.validation, Dataset) else VALIDATION_IMAGES
     # A few photos need many passes, since new words take some tens of steps however few there are.
-    steps = round(max(60, 12 * math.sqrt(images), 3 * images / given.batch_size)) * (2 if recipe.remember else 1)
+    steps = round(max(100, 12 * math.sqrt(images), 3 * images / given.batch_size)) * (2 if recipe.remember else 1)
     if "epochs" in given.model_fields_set:
         steps = given.epochs * math.ceil(images / given.batch_size)
     steps = given.max_steps or steps

@@ -92,8 +92,9 @@ def validate(
 
 def report_change(before: Validation, after: Validation, has_fixed_labels: bool) -> None:
     old, new, count = before.scores, after.scores, len(after.rows)
-    lines = ["", f"{f'On {count} validation photos':<28}before   after"]
-    lines += [f"  {key:<26}{old[key]:6.3f}  {new[key]:6.3f}" for key in COMPARED_SCORES]
+    title = f"On {count} validation photo{'s' * (count > 1)}"
+    lines = ["", f"{title:<28}before   after"]
+    lines += [f"  {key:<26}{old[key]:6.3f}  {new[key]:6.3f}" for key in COMPARED_SCORES if count > 1 or key != "cider"]
     for first, last in list(zip(before.rows, after.rows, strict=True))[:: -(-count // COMPARED_CAPTIONS)]:
         texts = {"reference": last["captions"][0], "before": first["caption"], "after": last["caption"]}
         lines += [_name(last), *(f"  {title:<11}{text}" for title, text in texts.items())]
