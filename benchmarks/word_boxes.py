@@ -1,6 +1,6 @@
-"""How often an object word's box lies on a true box of its class, beside boxes that ignore the word.
+"""How often an object word's box lies on a true box of its class, and how often the object is not there at all.
 
-python benchmarks/word_boxes.py data/coco/annotations/instances_val.json data/coco/images runs/detector-mini/model
+python benchmarks/word_boxes.py data/coco/annotations/instances_val.json data/coco/images --model grit-small
 """
 
 import argparse
@@ -8,15 +8,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torchvision.ops import box_convert, box_iou
 from transformers import pipeline
 
-from transformers_grit.hub.loading import load_captioner, load_detector
-from transformers_grit.model.words import most_attended, pixel_corners
+from transformers_grit.hub.loading import load_captioner
 
 PEOPLE = "man men woman women people boy girl child children kid lady guy player baby skier surfer snowboarder"
 OTHER_NAMES = {
@@ -25,35 +24,40 @@ OTHER_NAMES = {
     **{"table": "dining table", "phone": "cell phone", "television": "tv", "ball": "sports ball"},
     **{"racket": "tennis racket", "racquet": "tennis racket", "bat": "baseball bat", "hydrant": "fire hydrant"},
 }
-OVERLAPS = (0.5, 0.1)
-RESAMPLES = 2000
+OVERLAP = 0.5
 
 
-def object_words(words: list[dict[str, Any]], names: dict[str, str]) -> Iterator[tuple[str, list[int]]]:
-    """The class and box of each word that names a class, alone or as the second of two."""
+class ObjectWord(NamedTuple):
+    is_person: bool
+    is_copied: bool
+    is_present: bool
+    has_box: bool
+    is_right: bool
+    chance: float  # how often the box of any of the caption's words would be right
+
+
+def object_words(words: list[dict[str, Any]], names: dict[str, str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The class of each word that names one, alone or as the second of two."""
     for before, word in zip([{"word": ""}, *words], words, strict=False):
         forms = (f"{before['word']} {word['word']}", word["word"])
         known = [names[form] for whole in forms for form in (whole, whole.removesuffix("s")) if form in names]
         if known:
-            yield known[0], list(word["box"].values())
+            yield known[0], word
 
 
-@torch.no_grad()
-def baseline_boxes(detector: Any, pixel_values: torch.Tensor, width: int, height: int) -> list[list[float]]:
-    """The detector's most confident box, and the box that a word would get from equal attention to every region."""
-    states = detector.extractor.region_states(pixel_values.to(detector.device))
-    logits, boxes, _ = detector.predict(states, all_heads=False)
-    confident = pixel_corners(boxes[0, 0, logits[0, 0].amax(-1).argmax()], width, height)
-    regions = pixel_corners(states.boxes[-1][0], width, height)
-    return [confident.tolist(), regions[most_attended(regions, regions.new_ones(len(regions)))].tolist()]
+def overlaps(box: dict[str, int] | None, true_boxes: list[list[float]]) -> bool:
+    if box is None or not true_boxes:
+        return False
+    corners = box_convert(torch.tensor(true_boxes).float(), "xywh", "xyxy")
+    return bool(box_iou(torch.tensor([list(box.values())]).float(), corners).max() >= OVERLAP)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("instances", type=Path, help="a COCO instances file")
     parser.add_argument("images", type=Path)
-    parser.add_argument("detector", help="the one whose region network the captioner has")
-    parser.add_argument("--model", default="grit-mini")
+    parser.add_argument("--model", default="grit-small")
+    parser.add_argument("--limit", type=int, help="the number of photos")
     args = parser.parse_args()
     coco = json.loads(args.instances.read_bytes())
     classes = {category["id"]: category["name"] for category in coco["categories"]}
@@ -63,35 +67,33 @@ def main() -> None:
         truth[box["image_id"]][classes[box["category_id"]]].append(box["bbox"])
 
     model, processor = load_captioner(args.model)
-    paths = [str(args.images / image["file_name"]) for image in coco["images"]]
-    captions = pipeline("image-to-text", model=model, processor=processor)(paths, batch_size=16, output_words=True)
-    detector, image_processor = load_detector(args.detector)
+    images, copyable = coco["images"][: args.limit], model.config.names_per_image if model.config.num_names else 0
+    captioner = pipeline("image-to-text", model=model, processor=processor, output_words=True, output_tags=copyable)
+    captions = captioner([str(args.images / image["file_name"]) for image in images], batch_size=16)
+    records = []
+    for image, [caption] in zip(images, captions, strict=True):
+        boxes = [word["box"] for word in caption["words"] if word["box"]] or [None]
+        offered = {tag["label"].split()[-1] for tag in caption.get("tags", ())}
+        for name, word in object_words(caption["words"], names):
+            true_boxes = truth[image["id"]][name]
+            facts = name == "person", word["word"] in offered, bool(true_boxes), bool(word["box"])
+            chance = fmean(overlaps(box, true_boxes) for box in boxes)
+            records.append(ObjectWord(*facts, overlaps(word["box"], true_boxes), chance))
 
-    records, absent = [], 0  # a word's photo, whether it names a person, and each box's best overlap
-    for photo, (image, path, [caption]) in enumerate(zip(coco["images"], paths, captions, strict=True)):
-        pixels = image_processor(path, return_tensors="pt").pixel_values
-        baselines = baseline_boxes(detector, pixels, image["width"], image["height"])
-        for name, box in object_words(caption["words"], names):
-            if not (true_boxes := truth[image["id"]][name]):
-                absent += 1
-                continue
-            boxes = torch.tensor([box, *baselines])
-            overlaps = box_iou(boxes.float(), box_convert(torch.tensor(true_boxes).float(), "xywh", "xyxy")).amax(1)
-            records.append([photo, name == "person", *overlaps.tolist()])
-    print(
-        f"{len(paths)} photos; {len(records)} object words, and {absent} more whose class has no box in the photo.\n"
-    )
-
-    table, random = np.array(records), np.random.default_rng(0)
-    draws = random.multinomial(len(paths), np.full(len(paths), 1 / len(paths)), RESAMPLES)
-    print("| words | IoU | the word's box | most confident box | even attention | first less second, 95% interval |")
-    print("|---|---|---|---|---|---|")
-    for title, rows in {"all": table, "people": table[table[:, 1] == 1], "other": table[table[:, 1] == 0]}.items():
-        for overlap in OVERLAPS:
-            hits, weights = (rows[:, 2:] >= overlap).astype(float), draws[:, rows[:, 0].astype(int)]
-            low, high = 100 * np.percentile(weights @ (hits[:, 0] - hits[:, 1]) / weights.sum(1), [2.5, 97.5])
-            shares = " | ".join(f"{share:.1%}" for share in hits.mean(0))
-            print(f"| {title} ({len(rows)}) | {overlap} | {shares} | {low:+.1f} to {high:+.1f} |")
+    print(f"| {len(images)} photos | absent | right box | any word's box | no box | absent, and no box |")
+    print(f"|{'---|' * 6}")
+    groups = {
+        "people": [word for word in records if word.is_person],
+        "other objects": [word for word in records if not word.is_person],
+        "copied names": [word for word in records if word.is_copied],
+    }
+    for title, words in groups.items():
+        present, absent = ([word for word in words if word.is_present == wanted] for wanted in (True, False))
+        if present:
+            shares = [len(absent) / len(words), fmean(word.is_right for word in present)]
+            shares += [fmean(word.chance for word in present), fmean(not word.has_box for word in present)]
+            unboxed = f"{sum(not word.has_box for word in absent)} of {len(absent)}"
+            print(f"| {title} ({len(words)}) | {' | '.join(f'{share:.1%}' for share in shares)} | {unboxed} |")
 
 
 if __name__ == "__main__":

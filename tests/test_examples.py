@@ -157,7 +157,7 @@ def test_lengthening_lowers_early_ends_and_nothing_else(run_example, tiny_folder
 def test_every_recipe_is_valid():
     recipes = {path.stem: load_recipe(path) for path in EXAMPLES.glob("recipes/*.yaml")}
     assert [source.repeat for source in recipes["detector-4ds"].data] == [8, 8, 2, 1]
-    assert {"grit-mini", "detector-mini"} < recipes.keys()
+    assert {"grit-small", "grit-mini", "detector-mini"} < recipes.keys()
 
 
 @pytest.mark.filterwarnings("ignore:CIDEr on a single image")
@@ -169,3 +169,26 @@ def test_caption_recipes(name, tiny_folder, detector_folder, colour_data, tmp_pa
     folder = train(load_recipe(EXAMPLES / f"recipes/{name}.yaml", small | short))
     [result] = pipeline("image-to-text", model=str(folder))(colour_data[1] / "0.png")
     assert ("emotion" in result) == (name == "artemis-grounded")
+
+
+@pytest.mark.filterwarnings("ignore:CIDEr on a single image")
+def test_fitting_boxes_and_a_confidence(run_example, names_folder, box_data, colour_data, tmp_path):
+    data = shutil.copytree(box_data, tmp_path / "data")
+    coco = json.loads((data / "annotations/instances_train.json").read_text())
+    for category, name in zip(coco["categories"], ["square", "dog", "owl"], strict=True):
+        category["name"] = name
+    (data / "annotations/instances_val.json").unlink()
+    (data / "annotations/instances_train.json").write_text(json.dumps(coco))
+    captions = [{"id": row["id"], "image_id": row["id"], "caption": "a square and a dog"} for row in coco["images"]]
+    (data / "annotations/captions_train.json").write_text(json.dumps(coco | {"annotations": captions}))
+
+    run_example("fit_word_boxes.py", names_folder, data, "--output", tmp_path / "boxes", "--steps", 30)
+    run_example("calibrate.py", tmp_path / "boxes", colour_data[1], "--output", tmp_path / "out", "--cider", 0)
+    model, processor = load_captioner(str(tmp_path / "out"), "cpu")
+    words = torch.nn.functional.pad(model.name_network.distinct(torch.tensor([0, 6])), (0, 1), value=1)
+    assert (words @ model.word_locator.links.T).argmax(1).tolist() == [0, 1]  # "square" and "dog"
+    assert model.confidence_head.caption_weights[-1] > 0  # every caption counted as right
+    [result] = pipeline("image-to-text", model=model, processor=processor)(
+        data / "images/0.png", output_confidence=True
+    )
+    assert 0 < result["confidence"] < 1

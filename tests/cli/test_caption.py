@@ -261,3 +261,21 @@ def test_the_example_runs(tiny_folder, captioner, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["caption.py", str(tiny_folder), *NAMES[:2]])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "caption.py"), run_name="__main__")
     assert captioner(NAMES[1], max_new_tokens=20)[0]["generated_text"] in capsys.readouterr().out
+
+
+def test_tags_confidence_and_own_names(grit, names_folder):
+    Path("names.txt").write_text("Monstera deliciosa\n")
+    options = ["--model", names_folder, "--tags", 20, "--names", "names.txt"]
+    _, confidence, tags = grit("caption", NAMES[0], *options, "--confidence").out.strip().split("\t")
+    assert not grit("caption", NAMES[0], *options, "--output", "rows.jsonl").error
+    row = json.loads(Path("rows.jsonl").read_text())
+    assert confidence == f"confidence {row['confidence']:.2f}"
+    assert tags.startswith(row["tags"][0]["label"])
+    assert "Monstera deliciosa" in tags
+
+    Path("names.txt").write_text("Ficus lyrata\n")
+    assert "another --names" in grit("caption", "photos", *options, "--output", "rows.jsonl").error
+    assert not grit("caption", NAMES[0], *options, "--confidence", "--output", "rows.csv").error
+    [cells] = csv.DictReader(Path("rows.csv").read_text().splitlines())
+    assert list(cells) == ["image", "caption", "score", "confidence", "tags"]
+    assert "Ficus lyrata" in [tag["label"] for tag in json.loads(cells["tags"])]

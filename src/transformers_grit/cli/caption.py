@@ -50,7 +50,14 @@ def caption(
             show_default="by --output's suffix",
         ),
     ] = None,
-    words: Annotated[bool, typer.Option("--words", help="Add each word's probability and most attended box.")] = False,
+    words: Annotated[bool, typer.Option("--words", help="Add each word's probability and box.")] = False,
+    tags: Annotated[int, typer.Option(min=0, help="Add so many names that fit the photo, with their scores.")] = 0,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add how likely a caption is to be right. JSON Lines has it anyway.")
+    ] = False,
+    names: Annotated[
+        Path | None, typer.Option(help="A text file of further names to use, one a line.", exists=True, dir_okay=False)
+    ] = None,
     draw: Annotated[Path | None, typer.Option(help="Draw each picture's words and boxes into this folder.")] = None,
     data: Annotated[
         list[str] | None, typer.Option(help="A data set: on the Hub, saved, Parquet, or an annotation file.")
@@ -84,8 +91,9 @@ def caption(
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
     from ..distributed import Processes
-    from ..hub.bundled import SAMPLE_PHOTO, bundled_model
+    from ..hub.bundled import SAMPLE_PHOTO, bundled_model, default_model
     from ..hub.loading import load_captioner
+    from ..hub.names import read_names
     from ..inference.photo_library.captioning import CaptionOptions, caption_job
     from ..inference.photo_library.job import Library
     from ..inference.photo_library.outputs import SIDECARS, Destination
@@ -98,17 +106,22 @@ def caption(
         raise ValueError(
             f"--format {output_format} writes beside the photos that you name. It takes no --output or --words."
         )
+    if output_format in SIDECARS:
+        warn_unused("on sidecars", tags=tags, confidence=confidence)
     if output_format in ("xmp", "xmp-lightroom"):
         warn_unused("on XMP sidecars, which hold one caption", num_captions=num_captions > 1)
     if output is None and output_format not in SIDECARS:
         warn_unused("on standard output", overwrite=overwrite)
     shaping = Shaping(sentence, trigger, mention or (), exclude or (), gender_neutral, length, min_confidence)
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
+    own_names = read_names(names) if names else []
     with needs_extra("eval"):
         processes = main_speaks(Processes.join())
         library = Library(sources, data or (), split, image_column, drawings=draw, mention_column=mention_column)
-    printer = Printer(partial(_lines, with_names=not library.is_one_picture or output_format in SIDECARS))
-    destination = Destination(output, output_format, overwrite, printer, inputs=[*sources, *(data or ())])
+    with_names = not library.is_one_picture or output_format in SIDECARS
+    printer = Printer(partial(_lines, with_names=with_names, with_confidence=confidence))
+    inputs = [*sources, *(data or ()), *([str(names)] if names else [])]
+    destination = Destination(output, output_format, overwrite, printer, inputs)
     options = CaptionOptions(
         num_beams,
         min_new_tokens,
@@ -119,17 +132,27 @@ def caption(
         fast_jpeg,
         shaping,
         mention_folder,
+        tags,
+        confidence,
+        own_names,
     )
-    captioner, processor = load_captioner(model, processes.device(device), dtype)
-    superseded = bundled.former_fingerprints if (bundled := bundled_model(model)) else ()
+    if model is None:
+        destination.model = destination.begun_by() or default_model()
+        model = str(destination.model.folder())
+    else:
+        destination.model = bundled_model(model)
+    captioner, processor = load_captioner(model, processes.device(device), dtype, own_names)
     reading = {"workers": workers, "timeout": timeout, "max_bytes": int(max_download_mb * 1e6)}
-    job = caption_job(captioner, processor, library, destination, options, batch_size, superseded, **reading)
+    job = caption_job(captioner, processor, library, destination, options, batch_size, **reading)
     run_job(job, processes, "Captioning")
 
 
-def _lines(row: "Row", with_names: bool) -> list[list[str]]:
+def _lines(row: "Row", with_names: bool, with_confidence: bool) -> list[list[str]]:
     name, notes = [row["image"]] * with_names, [row["emotion"]] if "emotion" in row else []
-    notes += [f"review: confidence {row['confidence']:.2f}"] if row.get("needs_review") else []
+    if "confidence" in row and (with_confidence or row.get("needs_review")):
+        notes.append(f"{'review: ' * row.get('needs_review', False)}confidence {row['confidence']:.2f}")
+    if "tags" in row:
+        notes.append(", ".join(f"{tag['label']} {tag['score']:.2f}" for tag in row["tags"]))
     if "captions" not in row:
         return [[*name, row["caption"], *notes]]
     return [[*name, each["caption"], f"{each['score']:.3f}", *notes] for each in row["captions"]]

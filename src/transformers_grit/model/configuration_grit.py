@@ -31,6 +31,7 @@ class GritConfig(PreTrainedConfig):
         backbone_class_token: Whether every grid cell also reads the class token of a ViT from transformers, or
             SigLIP's embedding of the image.
         backbone_image_size: If given, a library backbone reads the image averaged down to this square.
+        normalize_grid_input: Whether the backbone's cells and class token are brought to one scale first.
         branch_init_scale: Multiplies the first weights of the layers that end a branch of the caption generator. A
             small one lets a post-norm network learn from few steps.
         region_config: The config of a transformers detector of the DETR family, whose queries are then the regions.
@@ -70,6 +71,7 @@ class GritConfig(PreTrainedConfig):
     pyramid_scales: list[float | int] | tuple[float | int, ...] = (2, 1, 0.5, 0.25)
     backbone_class_token: bool = False
     backbone_image_size: int | None = None
+    normalize_grid_input: bool = False
 
     swin_patch_size: int = 4
     swin_embed_dim: int = 128

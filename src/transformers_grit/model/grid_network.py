@@ -42,7 +42,7 @@ class GritGridNetwork(nn.Module):
 
     def __init__(self, config: GritConfig, channels: int) -> None:
         super().__init__()
-        self.dropout = config.dropout
+        self.dropout, self.normalizes = config.dropout, config.normalize_grid_input
         self.input_proj = nn.Linear(channels, config.hidden_size)
         reads_token = config.backbone_class_token
         self.token_proj = nn.Linear(channels, config.hidden_size, bias=False) if reads_token else None
@@ -52,6 +52,8 @@ class GritGridNetwork(nn.Module):
 
     def forward(self, cells: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """(batch, cells, channels) -> (batch, cells, width) and its mask, with the class token first if any"""
+        if self.normalizes:
+            cells = F.layer_norm(cells, cells.shape[-1:])
         if self.token_proj is None:
             projected = self.input_proj(cells)
         else:

@@ -175,3 +175,9 @@ def test_local_files_can_be_streamed(write):
     assert isinstance(streams, IterableDatasetDict)
     for name, split in load_captions(file).items():
         assert [row["image_id"] for row in streams[name]] == ids(split)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_max_train_images_cuts_the_training_split_alone(colour_data, streaming):
+    splits = load_captions(colour_data[0], validation_size=6, max_train_images=4, streaming=streaming)
+    assert {name: len(list(split)) for name, split in splits.items()} == {"train": 4, "validation": 6}

@@ -1,9 +1,10 @@
 """The job of `grit caption`."""
 
+import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from .reading import Reader, Row
 
 # As in "2019-07-14 Rex", "001.Albatross", and the "10_sks dog" of diffusion trainers.
 LEADING_NUMBERS = re.compile(r"^(\d+([-._ ]+|$))+")
-SHARED_KEYS = ("emotion",)
+SHARED_KEYS = ("emotion", "tags")
 
 
 @dataclass
@@ -38,6 +39,9 @@ class CaptionOptions:
     fast_jpeg: bool = False
     shaping: Shaping = field(default_factory=Shaping)
     mention_folder: bool = False
+    tags: int = 0
+    confidence: bool = False
+    names: Sequence[str] = ()  # that were added to the model
 
     def mentions_of(self, item: Item) -> tuple[str, ...]:
         """Those of a picture's row and folder. They are checked here, so that a wrong one fails only that picture."""
@@ -64,6 +68,8 @@ class CaptionOptions:
             output_scores=True,
             output_words=self.words,
             output_things=things,
+            output_tags=self.tags,
+            output_confidence=self.confidence or model.config.confidence_head,
             **asdict(self.shaping),
             generate_kwargs={name: value for name, value in search.items() if value is not None},
         )
@@ -79,6 +85,8 @@ class CaptionOptions:
             "--prefix": self.prefix,
             "--words or --draw": self.words,
             "--fast-jpeg": self.fast_jpeg,
+            "--tags": self.tags,
+            "--names": hashlib.sha256("\n".join(sorted(self.names)).encode()).hexdigest()[:16] if self.names else None,
             "--sentence": self.shaping.sentence,
             "--trigger": self.shaping.trigger or None,
             "--mention": list(self.shaping.mention),
@@ -97,23 +105,20 @@ def caption_job(
     destination: Destination,
     options: CaptionOptions,
     batch_size: int,
-    superseded: Collection[str] = (),
     **reading: Any,
 ) -> Job:
-    """
-    Args:
-        superseded: The fingerprints of weights whose rows this model may add to.
-        reading: Further fields of `Reader`.
-    """
+    """`reading` has further fields of `Reader`."""
     records: Format = JsonLines(["caption", "score"])
     if destination.format == "csv":
         columns = ["emotion"] * bool(model.config.emotions) + ["words"] * options.words
-        columns += ["confidence", "needs_review"] * (options.shaping.min_confidence is not None)
+        reviews = options.shaping.min_confidence is not None
+        columns += ["confidence"] * (reviews or options.confidence) + ["needs_review"] * reviews
+        columns += ["tags"] * bool(options.tags)
         records = Csv(options.num_captions, columns)
     reader = Reader(processor.image_processor, library.tables, reduce_jpegs=options.fast_jpeg, **reading)
     reader.mentions_of = options.mentions_of
     settings = options.settings(model) | {"--mention-column": library.mention_column}
-    open_output = partial(destination.open, records, settings, superseded)
+    open_output = partial(destination.open, records, settings)
     pipeline = options.pipeline(model, processor, things=(destination.format or "").startswith("xmp"))
     job = Job(library, reader, partial(_rows, pipeline), batch_size, open_output)
     if library.drawings is not None:

@@ -73,8 +73,7 @@ class Csv:
         cells = dict(row)
         for number, caption in enumerate(row.get("captions", ()), start=1):
             cells |= {f"{key}_{number}": value for key, value in caption.items()}
-        if "words" in cells:
-            cells["words"] = json.dumps(cells["words"], ensure_ascii=False)
+        cells |= {key: json.dumps(cells[key], ensure_ascii=False) for key in ("words", "tags") if key in cells}
         for key, value in cells.items():
             if isinstance(value, str) and FORMULA.match(value):
                 cells[key] = ("./" if key == "image" else "'") + value  # the name stays a path to its file

@@ -7,7 +7,7 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from ...files import is_full_disk, new_file
+from ...hub.bundled import BUNDLED_MODELS, FIRST_DEFAULT, BundledModel
 from .finding import is_address
 from .formats import Format
 from .reading import Row
@@ -68,14 +69,14 @@ class RowFile(Output):
     """Appends records to a file. It is not touched before the first, so a run that fails at once leaves it whole.
 
     A hidden file beside it holds `settings`, so that a later run with others does not mix its rows in. Only
-    the weights whose fingerprints are `superseded` may be followed by others.
+    the former weights of a bundled `model` may be followed by its present ones.
     """
 
     def __init__(
-        self, path: Path, records: Format, settings: dict[str, Any], overwrite: bool, superseded: Collection[str] = ()
+        self, path: Path, records: Format, settings: dict[str, Any], overwrite: bool, model: BundledModel | None = None
     ) -> None:
         super().__init__()
-        self.superseded = superseded
+        self.model, self.superseded = model, model.former_fingerprints if model else ()
         self.path, self.records, self.settings, self.overwrite = path, records, settings, overwrite
         self.settings_path = _beside(path, "grit.json")
         self.file: IO[bytes] | None = None
@@ -138,6 +139,7 @@ class RowFile(Output):
         here, folder = Path.cwd().resolve(), self.settings_path.parent.resolve()
         start = os.path.relpath(here, folder) if here.drive == folder.drive else str(here)  # the two may move together
         stored = {"format_version": SETTINGS_VERSION, "settings": self.settings, "started_in": start}
+        stored["bundled_model"] = self.model and self.model.name
         with new_file(self.settings_path) as scratch:
             scratch.write_text(json.dumps(stored), encoding="utf-8")
         self.file.write(self.separator if self.kept else self.records.header)
@@ -267,11 +269,12 @@ def _is_stream(path: Path) -> bool:
 
 @dataclass
 class Destination:
-    """Where a run is told to write, before its model is known.
+    """Where a run is told to write.
 
     Attributes:
         format: `jsonl`, `csv` or one of `SIDECARS`. Without one, the rows go to `printer`.
         inputs: The files and folders that the run reads.
+        model: The model that writes, if it is one of ours.
     """
 
     path: Path | None
@@ -279,6 +282,7 @@ class Destination:
     overwrite: bool
     printer: Output
     inputs: Sequence[str] = ()
+    model: BundledModel | None = None
 
     def __post_init__(self) -> None:
         if self.path is not None and self.path.is_dir():
@@ -305,7 +309,17 @@ class Destination:
         if any(path.resolve().is_relative_to(folder.resolve()) for folder in inputs):
             raise FileExistsError(f"{path} is part of the input, and not this command's rows. Choose another name.")
 
-    def open(self, records: Format, settings: dict[str, Any], superseded: Collection[str] = ()) -> Output:
+    def begun_by(self) -> BundledModel | None:
+        """The model of ours whose file this run continues."""
+        if self.overwrite or self.path is None or not self.path.is_file() or not self.path.stat().st_size:
+            return None
+        try:
+            stored = json.loads(_beside(self.path, "grit.json").read_bytes())
+            return BUNDLED_MODELS.get(stored.get("bundled_model", FIRST_DEFAULT))
+        except (FileNotFoundError, ValueError, AttributeError):  # `RowFile` says that there is no record
+            return None
+
+    def open(self, records: Format, settings: dict[str, Any]) -> Output:
         path = self.path
         if self.format is None:
             return self.printer
@@ -314,4 +328,4 @@ class Destination:
         if path is None or _is_stream(path):
             return Stream(records, path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        return RowFile(path, records, settings, self.overwrite, superseded)
+        return RowFile(path, records, settings, self.overwrite, self.model)
