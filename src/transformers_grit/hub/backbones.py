@@ -45,7 +45,8 @@ def model_from_backbone(model_class: Any, name: str | os.PathLike[str], **config
     is_folder = Path(name).is_dir()
     if not is_folder and "/" not in name.removeprefix("timm/"):
         return _from_timm(model_class, name.removeprefix("timm/"), config_fields)
-    backbone_config = AutoConfig.from_pretrained(name)
+    with quiet_loading():
+        backbone_config = AutoConfig.from_pretrained(name)
     if backbone_config.model_type == "timm_wrapper":
         return _from_timm(model_class, f"{'local-dir' if is_folder else 'hf-hub'}:{name}", config_fields)
     backbone_config = getattr(backbone_config, "vision_config", backbone_config)  # of an image-text model

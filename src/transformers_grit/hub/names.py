@@ -16,6 +16,7 @@ from ..files import open_text
 from ..model.processing_grit import GritProcessor
 from ..model.sentences import word_rules
 from ..model.tokenization_grit import VOWEL_SOUND, GritTokenizer
+from .weights import load_whole_model, quiet_loading
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +60,11 @@ class TextTower:
     """Embeds texts in the space of an image-text model's photos."""
 
     def __init__(self, name: str) -> None:
-        self.model = AutoModel.from_pretrained(name, dtype=torch.float32)
+        self.model = load_whole_model(AutoModel, name, dtype=torch.float32)
         if not hasattr(self.model, "logit_bias"):
             raise ValueError(f"Names need a SigLIP model with both towers, and {name} is none.")
-        self.tokenizer = PreTrainedTokenizerFast.from_pretrained(name)  # SigLIP's own class needs sentencepiece
+        with quiet_loading():  # SigLIP's own class needs sentencepiece
+            self.tokenizer = PreTrainedTokenizerFast.from_pretrained(name)
 
     @property
     def scale_and_bias(self) -> Tensor:

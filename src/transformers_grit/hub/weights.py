@@ -10,7 +10,7 @@ from transformers.utils import logging as transformers_logging
 
 @contextmanager
 def quiet_loading() -> Iterator[None]:
-    """Hides transformers' table of weights that did not load, for a caller that checks them itself."""
+    """Hides transformers' remarks on a config and on weights that did not load, for a caller that checks them."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
     try:
@@ -34,7 +34,7 @@ def load_whole_model(model_class: Any, source: str, allowed: tuple[str, ...] = (
     faults = {
         "missing": report["missing_keys"],
         "of another shape": [key for key, *_ in report["mismatched_keys"]],
-        "left over": report["unexpected_keys"],
+        "left over": [key for key in report["unexpected_keys"] if not key.endswith(".num_batches_tracked")],
     }
     faults = {fault: [key for key in keys if not key.startswith(allowed)] for fault, keys in faults.items()}
     if found := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in faults.items() if keys]:
