@@ -31,7 +31,7 @@ parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("model")
 parser.add_argument("data")
 parser.add_argument("--output", required=True, help="a new or empty folder")
-parser.add_argument("--images", type=int, default=512)
+parser.add_argument("--images", type=int, default=384)
 parser.add_argument("--steps", type=int, default=300)
 args = parser.parse_args()
 
@@ -57,7 +57,8 @@ words = names.distinct(torch.arange(len(texts)))
 
 captioned = load_split(args.data, "train").cast_column("image", Image(decode=False))
 captions = {Path(row["image"]["path"]).name: row["captions"] for row in captioned}
-photos = [row for row in boxes.train if Path(row["image"]["path"]).name in captions][: args.images]
+boxed = {Path(row["image"]["path"]).name: row for row in boxes.train}
+photos = [boxed[name] for name in captions if name in boxed][: args.images]
 lessons = []  # a photo's words, its detections, and which choices are right for each word
 for row in tqdm(photos, desc="Detecting"):
     pixels = processor.image_processor(row["image"]["path"], return_tensors="pt").pixel_values

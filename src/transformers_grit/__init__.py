@@ -1,6 +1,6 @@
 """GRIT, the grid- and region-based image captioner, for Hugging Face Transformers."""
 
-from .hub.bundled import grit_mini
+from .hub.bundled import grit_mini, grit_small
 from .hub.names import add_names
 from .model.configuration_grit import GritConfig
 from .model.cpu_inference import quantize
@@ -22,6 +22,7 @@ __all__ = [
     "GritTokenizer",
     "add_names",
     "grit_mini",
+    "grit_small",
     "quantize",
 ]
 

@@ -1,4 +1,4 @@
-"""hub_configs/ says what the code and the recipes make. test_bundled.py checks grit-mini."""
+"""hub_configs/ says what the code and the recipes make. test_bundled.py checks our own models."""
 
 import json
 from pathlib import Path
@@ -30,7 +30,7 @@ def stored(name, file):
 
 def test_every_folder_is_checked():
     folders = {path.name for path in (ROOT / "hub_configs").iterdir() if path.is_dir()}
-    assert folders == {*RECIPES, "grit-detector", "grit-mini"}
+    assert folders == {*RECIPES, "grit-detector", "grit-small", "grit-mini"}
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -69,7 +69,7 @@ def evaluate(
 ) -> None:
     """Run a model on a data set and score it. Under `accelerate launch`, the processes share the images."""
     from ..distributed import Processes, process_state
-    from ..hub.bundled import DEFAULT_MODEL
+    from ..hub.bundled import default_model
     from ..hub.loading import find_model, load_captioner, load_model
     from ..model.image_processing_grit import RELEASE_SIZE
     from .progress import main_speaks
@@ -92,7 +92,7 @@ def evaluate(
     evaluation = Evaluation(
         data, source, split, folder, processes, batch_size, limit, skip_broken, release_protocol, objects, train_data
     )
-    names = model or [DEFAULT_MODEL]
+    names = model or [default_model().name]
     search = _given(num_beams=num_beams, max_new_tokens=max_new_tokens, nocaps=nocaps)
     has_caption_options = len(names) > 1 or search or metrics or objects or train_data
     if worst is not None:

@@ -57,6 +57,16 @@ class BundledModel:
     def bundle(self) -> Path:
         return Path(__file__).with_name(self.name)
 
+    @property
+    def towers(self) -> list[str]:
+        return [self.backbone, *filter(None, [self.detector])]
+
+    def has_cached_towers(self) -> bool:
+        return all(
+            Path(tower).is_dir() or isinstance(try_to_load_from_cache(tower, "model.safetensors"), str)
+            for tower in self.towers
+        )
+
     def folder(self) -> Path:
         """An ordinary model folder in the Hugging Face cache, which is made anew if it is missing or damaged."""
         # The folder holds a copy of the model's code, so it is made anew when that changes too.
@@ -103,6 +113,13 @@ BUNDLED_MODELS = {
     model.name: model
     for model in [
         BundledModel(
+            "grit-small",
+            backbone="google/siglip-base-patch16-224",
+            detector="facebook/detr-resnet-50",
+            megabytes=980,
+            terms="grit-small is our own model, not the paper's. It is for non-commercial use (CC BY-NC 4.0).",
+        ),
+        BundledModel(
             "grit-mini",
             backbone="facebook/dinov2-small",
             megabytes=88,
@@ -112,12 +129,17 @@ BUNDLED_MODELS = {
         ),
     ]
 }
-DEFAULT_MODEL = "grit-mini"
+DEFAULT_MODEL = "grit-small"
 FIRST_DEFAULT = "grit-mini"  # what wrote the files that don't say which model did
 
 
+def grit_small() -> Path:
+    """The folder of grit-small, the default model: an ordinary model folder in the Hugging Face cache."""
+    return BUNDLED_MODELS["grit-small"].folder()
+
+
 def grit_mini() -> Path:
-    """The folder of grit-mini, an ordinary model folder in the Hugging Face cache."""
+    """The folder of grit-mini, the fast model: an ordinary model folder in the Hugging Face cache."""
     return BUNDLED_MODELS["grit-mini"].folder()
 
 
@@ -127,7 +149,7 @@ def default_model() -> BundledModel:
     try:
         default.folder()
     except OSError as error:
-        if stand_in is default or not isinstance(try_to_load_from_cache(stand_in.backbone, "model.safetensors"), str):
+        if not stand_in.has_cached_towers():
             raise
         logger.warning("Using %s, which is cached but writes poorer captions. %s", stand_in.name, error)
         return stand_in
@@ -146,9 +168,10 @@ def join(ours: BundledModel, folder: Path) -> None:
     bundle = ours.bundle
     settings = json.loads((bundle / SETTINGS).read_text(encoding="utf-8"))
     images = GritImageProcessor(size=settings["image_size"], **settings.get("normalization", {}))
-    towers = " and ".join(filter(None, (ours.backbone, ours.detector)))
+    towers = " and ".join(ours.towers)
     needs = f"{ours.name} needs {towers} ({ours.megabytes} MB) from the Hub once."
-    logger.info(needs)
+    if not ours.has_cached_towers():
+        logger.info(needs)
     try:
         with quiet_retries():
             fields = detector_fields(ours.detector, images.image_mean, images.image_std) if ours.detector else {}
