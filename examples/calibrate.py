@@ -22,6 +22,7 @@ from transformers_grit.hub.loading import load_captioner
 from transformers_grit.hub.names import TextTower
 from transformers_grit.metrics import score_captions
 from transformers_grit.model.confidence import NOT_PHOTOS, GritConfidenceHead
+from transformers_grit.model.model_card import CARD, plain_card
 from transformers_grit.model.named_things import confidence_signs
 
 BATCH_SIZE = 16
@@ -95,3 +96,4 @@ head.caption_weights.copy_(logistic_regression(torch.cat(of_captions), torch.ten
 with new_folder(args.output) as folder:
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    plain_card(model.config, args.model).save(folder / CARD)  # it keeps the licence

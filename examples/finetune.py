@@ -4,10 +4,12 @@ python examples/finetune.py photos/captions.csv runs/mine
 """
 
 import argparse
+import json
+from pathlib import Path
 
 from transformers import AutoProcessor
 
-from transformers_grit import GritForCaptioning, grit_small
+from transformers_grit import GritForCaptioning, grit_mini, grit_small
 from transformers_grit.training import Recipe, train
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -15,18 +17,21 @@ parser.add_argument("data", help="an annotation file, a folder or a Hub data set
 parser.add_argument("output_dir")
 parser.add_argument("--model", help="a model folder or Hub repository (default: the bundled grit-small)")
 parser.add_argument("--epochs", type=int, help="by default, the amount of data decides")
-parser.add_argument("--min-count", type=int, default=1, help="how often a new word must occur to become a token")
+parser.add_argument("--min-count", type=int, help="how often a new word must occur to become a token")
 parser.add_argument("--new-language", action="store_true", help="replace the vocabulary instead of extending it")
 args = parser.parse_args()
 
-start = args.model or grit_small()
+run = Path(args.output_dir, "run.json")
+began_with_mini = run.is_file() and str(json.loads(run.read_bytes())["given_model"]).endswith("grit-mini")
+start = args.model or (grit_mini() if began_with_mini else grit_small())
 model = GritForCaptioning.from_pretrained(start)
 processor = AutoProcessor.from_pretrained(start)
 
+vocabulary = {"mode": "new" if args.new_language else "extend"}
 recipe = Recipe(
     data=args.data,
     output_dir=args.output_dir,
-    vocabulary={"mode": "new" if args.new_language else "extend", "min_count": args.min_count},
+    vocabulary=vocabulary | ({"min_count": args.min_count} if args.min_count else {}),
     auto=True,
     **({"epochs": args.epochs} if args.epochs else {}),
 )

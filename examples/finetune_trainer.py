@@ -31,7 +31,7 @@ for name, split in load_captions(args.data).items():
 start = args.model or grit_small()
 model = GritForCaptioning.from_pretrained(start, dtype="float32")
 captions = (caption for captions in splits["train"]["captions"] for caption in captions)
-processor = adapt_vocabulary(model, AutoProcessor.from_pretrained(start), captions, min_count=2)
+processor = adapt_vocabulary(model, AutoProcessor.from_pretrained(start), captions, min_count=2, as_written=True)
 collator = CaptionCollator(processor, emotions=model.config.emotions)
 model.extractor.requires_grad_(False)
 if args.lora:

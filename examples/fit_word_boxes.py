@@ -21,6 +21,7 @@ from transformers_grit.hub.folders import new_folder
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.hub.names import TextTower, photo_of
 from transformers_grit.metrics.chair import ObjectWords
+from transformers_grit.model.model_card import CARD, plain_card
 from transformers_grit.model.named_things import names_in
 from transformers_grit.model.word_locator import GritWordLocator
 from transformers_grit.model.words import pixel_corners
@@ -98,3 +99,4 @@ locator.links, locator.weights = locator.links.detach(), locator.weights.detach(
 with new_folder(args.output) as folder:
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    plain_card(model.config, args.model).save(folder / CARD)  # it keeps the licence

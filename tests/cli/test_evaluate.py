@@ -205,6 +205,13 @@ def test_objects_and_training_captions_are_found_with_the_data(
     assert json.loads(grit("score", "evaluation/predictions.jsonl", "--json").out) == scores
 
 
+def test_a_caption_past_the_position_table_is_still_ranked(write_data, make_model, tiny_processor, grit):
+    make_model(max_position_embeddings=3).save_pretrained("short")
+    tiny_processor.save_pretrained("short")
+    run = grit("evaluate", "--model", "short", "--data", write_data(), "--worst", 2)
+    assert (run.error, len(run.out.splitlines())) == (0, 2)
+
+
 def test_the_worst_captions_are_listed(write_data, tiny_folder, photos, grit, tmp_path):
     run = grit("evaluate", "--model", tiny_folder, "--data", write_data(), "--worst", 2, "--batch-size", 2)
     rows = [json.loads(line) for line in (tmp_path / "evaluation/fit.jsonl").read_text().splitlines()]

@@ -110,6 +110,7 @@ def test_parameters_reach_the_pipeline(url, captioner, pictures, parameters):
 @pytest.mark.parametrize(
     ("parameters", "cause"),
     [
+        ({"num_beams": 16, "max_new_tokens": 128, "mention": ["a red square"]}, "at most 4096"),
         ({"num_beams": 10**6}, "num_beams must be a whole number from 1 to 16"),
         ({"max_new_tokens": 2.5}, "whole number"),
         ({"generation_parameters": {"max_new_tokens": True}}, "whole number"),

@@ -45,7 +45,8 @@ def test_log_probability_is_the_loss_of_a_caption(tiny_folder, make_model, tiny_
         captioner.log_probability(pictures[1], [None])
 
 
-def test_a_detector_that_only_gives_word_boxes_gives_regions_too(names_folder):
-    output = AutoModel.from_pretrained(names_folder)(torch.rand(1, 3, 64, 64))
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_detector_that_only_gives_word_boxes_gives_regions_too(names_folder, dtype):
+    output = AutoModel.from_pretrained(names_folder, dtype=dtype)(torch.rand(1, 3, 64, 64))
     assert torch.equal(output.last_hidden_state, output.grid_features)
     assert output.region_features.shape[:2] == output.boxes.shape[:2]

@@ -13,7 +13,7 @@ from transformers_grit.hub.names import MAX_NAME_LENGTH, TextTower, read_names
 from transformers_grit.model.name_network import NO_LEAD, NO_TOKEN
 from transformers_grit.model.region_detector import GritDetections
 from transformers_grit.model.sentences import NoRepeatWordsLogitsProcessor, word_rules
-from transformers_grit.training.names import draw_leads
+from transformers_grit.training.names import draw_leads, is_untaught, unfamiliar_names
 from transformers_grit.training.vocabulary import adapt_vocabulary
 
 RED = Image.new("RGB", (90, 50), (220, 30, 30))
@@ -158,6 +158,21 @@ def test_names_follow_a_new_vocabulary(loaded):
     expected = [tokenizer.convert_tokens_to_ids("dog") if name == "dog" else NO_TOKEN for name in NAMES]
     assert model.name_network.token_ids.tolist() == expected
     assert model.generation_config.no_repeat_words is None  # its rules are for English
+    assert not is_untaught(model, tokenizer)
+
+
+def test_text_as_written_may_repeat_its_hyphens(loaded):
+    model, processor = loaded
+    tokenizer = adapt_vocabulary(model, processor, iter(["a jack-in-the-box"]), min_count=1, as_written=True).tokenizer
+    ids = torch.tensor([tokenizer("a jack-in-the-box").input_ids])
+    rules = NoRepeatWordsLogitsProcessor(model.generation_config.no_repeat_words, tokenizer.eos_token_id)
+    scores = torch.zeros(1, len(tokenizer))
+    assert all(rules(ids[:, :place], scores)[0, ids[0, place]] == 0 for place in range(1, ids.shape[1]))
+
+
+def test_fine_tuning_takes_an_unseen_name_as_a_new_word(loaded):
+    model, processor = loaded
+    assert unfamiliar_names(model.name_network, processor.tokenizer, ["an owl on a square"]) == {"owl"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -71,6 +71,26 @@ def test_a_mention_takes_a_place_where_it_fits(marked, mention, expected):
     assert edit(marked, mention=mention)["generated_text"] == expected
 
 
+@pytest.mark.parametrize(
+    ("marked", "options", "expected"),
+    [
+        ("A man| plays with a dog.|", {"mention": "dog"}, "A man plays with a dog."),
+        ("A man| plays with a dog.|", {"mention": ["Rex=dog", "in Paris"]}, "A man plays with Rex in Paris."),
+        ("A cat,| asleep.", {"mention": "ocelot"}, "An ocelot, asleep."),
+        ("Man| holds the girl's hat| for her.", {"gender_neutral": True}, "Person holds the child's hat for them."),
+        ("A dog| beside a woman.|", {"gender_neutral": True, "sentence": True}, "A dog beside a person."),
+        ("Jack-in-the-box, red.", {"prefix": "Jack", "sentence": True}, "Jack-in-the-box, red."),
+        ("a man| and a woman|", {"gender_neutral": True, "exclude": "people"}, "a person and another person"),
+    ],
+)
+def test_edits_keep_capitals_punctuation_and_exclusions(marked, options, expected):
+    assert edit(marked, **options)["generated_text"] == expected
+
+
+def test_things_have_no_punctuation():
+    assert edit("A girl's hat| on grass,| near a beach.|")["things"] == ["girl", "hat", "grass", "beach"]
+
+
 def test_a_capital_makes_a_known_word_a_name_unless_the_model_sees_that_thing():
     assert edit("a dog| near a daisy|", mention="Daisy")["generated_text"] == "a dog near a Daisy"
     assert edit("a dog| runs", mention="Daisy", fits=False)["generated_text"] == "Daisy runs"

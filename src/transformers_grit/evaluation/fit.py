@@ -23,15 +23,16 @@ def caption_fits(model: Any, processor: Any, dataset: Dataset, batch_size: int) 
     if len(dataset) < 2:
         raise ValueError("A caption's fit is measured against other photos, so it takes at least two.")
     collator, tokenizer = CaptionCollator(processor), processor.tokenizer
+    longest = model.config.max_position_embeddings  # a longer caption is judged by its start
     others = np.unique(np.linspace(0, len(dataset) - 1, OTHER_PHOTOS, dtype=int)).tolist()
     other_features = model.get_visual_features(**collator.images([dataset[index] for index in others]))
 
     def measure(rows: list[Row]) -> list[Row]:
         pairs = [(place, row, caption) for place, row in enumerate(rows) for caption in row["captions"]]
         captions, features = [caption for *_, caption in pairs], model.get_visual_features(**collator.images(rows))
-        own = log_probabilities(model, tokenizer, features, captions, [place for place, *_ in pairs])
+        own = log_probabilities(model, tokenizer, features, captions, [place for place, *_ in pairs], longest)
         elsewhere = [
-            log_probabilities(model, tokenizer, other_features, captions, [place] * len(captions))
+            log_probabilities(model, tokenizer, other_features, captions, [place] * len(captions), longest)
             for place in range(len(others))
         ]
         return [

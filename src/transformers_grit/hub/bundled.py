@@ -24,6 +24,7 @@ from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
 from .backbones import captioner_from_backbone, detector_fields, fill_detector
+from .names import text_tokenizer
 from .weights import load_whole_model
 
 logger = logging.getLogger(__name__)
@@ -171,13 +172,15 @@ def join(ours: BundledModel, folder: Path) -> None:
     towers = " and ".join(ours.towers)
     needs = f"{ours.name} needs {towers} ({ours.megabytes} MB) from the Hub once."
     if not ours.has_cached_towers():
-        logger.info(needs)
+        logger.warning(needs)
     try:
         with quiet_retries():
             fields = detector_fields(ours.detector, images.image_mean, images.image_std) if ours.detector else {}
             model = captioner_from_backbone(ours.backbone, **settings["config"] | fields)
             if ours.detector:
                 fill_detector(model, ours.detector)
+            if names_model := model.config.names_model:  # so that adding names needs no network later
+                text_tokenizer(names_model)
     except OSError as error:
         raise OSError(f"{needs} Connect to the network, or give a --model folder. ({first_line(error)})") from error
     except SafetensorError as error:
@@ -198,9 +201,14 @@ def _halved(tensor: Tensor) -> Tensor:
     return tensor.half() if tensor.is_floating_point() else tensor
 
 
-def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mini"].bundle) -> None:
-    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16."""
+def split(folder: str | os.PathLike[str], bundle: Path | None = None) -> None:
+    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16.
+
+    Args:
+        bundle: Where to write. By default, over grit-small if the model has names, and otherwise over grit-mini.
+    """
     model = load_whole_model(GritForCaptioning, os.fspath(folder))
+    bundle = bundle or BUNDLED_MODELS["grit-small" if model.config.num_names else "grit-mini"].bundle
     processor = GritProcessor.from_pretrained(folder, trust_remote_code=False)
     config, defaults = model.config.to_dict(), type(model.config)().to_dict()
     derived = {"backbone_config", "region_config", "architectures", "dtype", "_name_or_path"}

@@ -56,6 +56,11 @@ def photo_of(name: str) -> str:
     return f"a photo of {'an' if re.match(VOWEL_SOUND, name.lower()) else 'a'} {name.lower()}"
 
 
+def text_tokenizer(name: str) -> PreTrainedTokenizerFast:
+    with quiet_loading():  # SigLIP's own class needs sentencepiece
+        return PreTrainedTokenizerFast.from_pretrained(name)
+
+
 class TextTower:
     """Embeds texts in the space of an image-text model's photos."""
 
@@ -63,8 +68,7 @@ class TextTower:
         self.model = load_whole_model(AutoModel, name, dtype=torch.float32)
         if not hasattr(self.model, "logit_bias"):
             raise ValueError(f"Names need a SigLIP model with both towers, and {name} is none.")
-        with quiet_loading():  # SigLIP's own class needs sentencepiece
-            self.tokenizer = PreTrainedTokenizerFast.from_pretrained(name)
+        self.tokenizer = text_tokenizer(name)
 
     @property
     def scale_and_bias(self) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .mentions import Mention, place_mentions
 from .shaping import Shaping
-from .wording import as_sentence, keep_as_typed, make_neutral, read_words, text_of
+from .wording import as_sentence, bare, keep_as_typed, make_neutral, read_words, text_of
 from .words import WORD
 
 
@@ -47,14 +47,15 @@ class Editor:
         words = read_words(text, caption.get("words", ()), can_end)
 
         typed = [(part, count_words(tokenizer.encode(part, add_special_tokens=False))) for part in self.prefix.split()]
-        if self.shaping.sentence or self.shaping.keep_prefix:
+        if (self.shaping.sentence or self.shaping.keep_prefix) and not text.startswith(self.prefix):
             keep_as_typed(words, typed)
         else:
             for word in words[: sum(count for _, count in typed)]:
                 word.is_typed = True
-        place_mentions(words, self.mentions, self.main_thing)
-        if self.shaping.gender_neutral:
-            make_neutral(words)
+        with bare(words):
+            place_mentions(words, self.mentions, self.main_thing)
+            if self.shaping.gender_neutral:
+                make_neutral(words, [word.lower() for word in self.shaping.exclude])
 
         caption["generated_text"] = as_sentence(words) if self.shaping.sentence else text_of(words)
         if "words" in caption:

@@ -17,6 +17,7 @@ from .pipeline_inputs import ResizedPicture
 from .shaping import SHAPING_OPTIONS, Shaping
 
 MAX_REQUEST_PIXELS = 64_000_000
+MAX_BEAM_STEPS = 4096
 MAX_PREFIX_LENGTH = 500
 RANGES: dict[str, tuple[float, float]] = {  # whole bounds ask for a whole number
     "num_beams": (1, 16),
@@ -71,7 +72,11 @@ def checked_parameters(given: Any) -> dict[str, Any]:
             raise ValueError(f"{name} must be true or false.")
         elif name in PREFIXES and (not isinstance(value, str) or len(value) > MAX_PREFIX_LENGTH):
             raise ValueError(f"{name} must be a string of at most {MAX_PREFIX_LENGTH} characters.")
-    Shaping.of(parameters)
+    # The search keeps its beams once more for each word that it must write.
+    words = sum(len(mention.split()) for mention in Shaping.of(parameters).mention)
+    tokens = max(parameters.get(name, 20) for name in ("max_new_tokens", "max_length", "min_new_tokens", "min_length"))
+    if parameters.get("num_beams", 5) * (words + 1) * tokens > MAX_BEAM_STEPS:
+        raise ValueError(f"num_beams x (mentioned words + 1) x new tokens must be at most {MAX_BEAM_STEPS}.")
     return parameters
 
 

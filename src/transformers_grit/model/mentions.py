@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .english import ADJECTIVES, DETERMINERS, FUNCTION_WORDS, GROUPS, NOT_THINGS, PREPOSITIONS, is_plural, singular
-from .wording import Word, mend_article, merged, phrase_start
+from .wording import TAIL, Word, mend_article, merged, phrase_start
 from .words import WORD
 
 MAX_TOKENS = 8  # a mention of more sub-words is taken as unknown
@@ -108,7 +108,7 @@ def _alone(mention: Mention) -> list[Word]:
 
 def _find(words: Sequence[Word], wanted: Sequence[str]) -> slice | None:
     def plain(text: str) -> str:
-        return re.sub("^an$", "a", text.lower())
+        return re.sub("^an$", "a", TAIL.sub("", text.lower(), count=1))
 
     texts = [None if word.is_typed else plain(word.text) for word in words]
     spans = (slice(start, start + len(wanted)) for start in range(len(words)))

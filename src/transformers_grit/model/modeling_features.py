@@ -56,13 +56,16 @@ class GritModel(GritPreTrainedModel):
         self.post_init()
 
     @can_return_tuple
-    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None, **kwargs: Any) -> GritModelOutput:
+    def forward(
+        self, pixel_values: Tensor, pixel_mask: Tensor | None = None, output_regions: bool = True, **kwargs: Any
+    ) -> GritModelOutput:
+        """`output_regions=False` skips a library's detector that the caption generator does not read."""
         (cells, grid_mask, regions), detections = self.extractor.features_and_detections(
             pixel_values, pixel_mask, detects=self.config.uses_regions
         )
         detector = self.extractor.region_network
-        if regions is None and detector is not None:  # a library's, which the caption generator does not read
-            regions, detections = detector(pixel_values, pixel_mask)
+        if regions is None and detector is not None and output_regions:
+            regions, detections = detector(pixel_values.to(self.dtype), pixel_mask)
         grid, grid_mask = (None, None) if self.grid_network is None else self.grid_network(cells, grid_mask)
         if self.region_proj is not None:
             regions = self.region_proj(regions)

@@ -40,7 +40,7 @@ def locate(model: Any, tokenizer: Any, token_ids: Tensor, image: Tensor, detecti
     logits = names.match(image)
     for place, name in names_in(model, tokenizer, token_ids).items():
         regions[place] = locator(names.distinct(name)[None], detections).argmax()
-        if regions[place] == nowhere and name == logits.argmax():
+        if regions[place] == nowhere and name == logits.argmax() and not names.is_familiar[name]:
             region = locator.mistaken_region(logits[name], names.match(image, locator.class_embeddings), detections)
             regions[place] = nowhere if region is None else region
     return F.one_hot(regions, nowhere + 1)[:, :-1].float()

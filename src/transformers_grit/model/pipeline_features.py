@@ -29,7 +29,7 @@ class GritFeaturePipeline(GritPipeline):
 
     def _forward(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         with without_dropout(self.model):
-            return dict(self.model(batch["pixel_values"], batch["pixel_mask"]))
+            return dict(self.model(batch["pixel_values"], batch["pixel_mask"], output_regions=False))
 
     def postprocess(self, outputs: dict[str, Tensor], pool: bool = False, return_tensors: bool = False) -> Any:
         features = outputs["pooler_output"] if pool else outputs["last_hidden_state"][:, outputs["attention_mask"][0]]

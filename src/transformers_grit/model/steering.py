@@ -20,6 +20,7 @@ from .name_network import NO_TOKEN
 from .sentences import OPENING_WORDS, word_rules
 from .shaping import Shaping
 from .wording import GENDERED, NEUTRAL
+from .written_text import JOINER
 
 
 class Rewards(NamedTuple):
@@ -94,7 +95,8 @@ class Steering:
 
     @cached_property
     def _word_rules(self) -> dict[str, Any]:
-        return word_rules(self.tokenizer.get_vocab())
+        vocabulary = self.tokenizer.get_vocab()
+        return word_rules(vocabulary, [index for token, index in vocabulary.items() if token.startswith(JOINER)])
 
     def _log_probs(self, features: GritVisualFeatures, sequences: Tensor) -> Tensor:
         """(captions, length, vocabulary): of the token after each."""
@@ -169,7 +171,7 @@ class Steering:
         if excluded or any(required):
             alone = [tokens[0] for tokens in excluded if len(tokens) == 1]
             features = self._with_leads(features, [sum(phrases, ()) for phrases in required], alone)
-        if shaping.length:
+        if shaping.length and not getattr(self.model.generation_config, "no_repeat_words", None):
             options.setdefault("no_repeat_words", self._word_rules)
 
         prefix = {name: options.pop(name) for name in ("input_ids", "attention_mask") if name in options}

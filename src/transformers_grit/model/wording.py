@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ _PEOPLE = {
     ("worker", "workers"): "workman workmen",
     ("rider", "riders"): "cowboy cowboys cowgirl cowgirls horseman horsemen",
     ("server", "servers"): "waiter waiters waitress waitresses",
+    ("dancer", "dancers"): "ballerina ballerinas",
     ("actor", "actors"): "actress actresses",
 }
 PLURALS = dict(_PEOPLE.keys())
@@ -36,6 +38,8 @@ NEUTRAL |= {"his": "their", "her": "their", "him": "them", "himself": "themselve
 # No single word can stand for these, so the search avoids them.
 GENDERED = ("he", "she", "hers", "male", "female")
 NO_PEOPLE = re.compile(r"cow(boy|girl) (hat|boot)|lady bug|girl scout|(snow|gingerbread|spider|iron) m[ae]n")
+# What a tokenizer that keeps text as written leaves on the end of a word.
+TAIL = re.compile(r"""(?<=\w)(['\u2019]s)?[.,;:!?)"\u201d\u00bb]*$""")
 JOINED = re.compile(r".* ('(s|m|d|ll|re|ve)?|n't|[-,.;:!?)%])|.*[-(] \S+|.*' s")
 
 
@@ -44,6 +48,7 @@ class Word:
     """
     Attributes:
         gap: What stands between it and the word before.
+        tail: The punctuation or "'s" that follows it, which `bare` puts back.
         probability: `None` if the model did not write it.
         phrase: The number of the noun phrase that it is in.
         things: What that phrase names, on its last word.
@@ -57,20 +62,47 @@ class Word:
     phrase: int | None = None
     things: tuple[str, ...] = ()
     is_typed: bool = False
+    tail: str = ""
 
 
 def read_words(text: str, described: Sequence[dict[str, Any]], can_end: Sequence[bool]) -> list[Word]:
     """`described` and `can_end` have an entry a word, or none."""
-    texts = WORD.findall(text)
-    words = [Word(word, gap) for word, gap in zip(texts, WORD.split(text), strict=False)]
+    words = []
+    for whole, gap in zip(WORD.findall(text), WORD.split(text), strict=False):
+        core = TAIL.sub("", whole, count=1)
+        words.append(Word(core, gap, tail=whole[len(core) :]))
     for word, entry in zip(words, described, strict=False):
         word.probability, word.box = entry["probability"], entry["box"]
-    lowered = [word.lower() for word in texts]
-    for number, phrase in enumerate(noun_phrases(lowered, can_end) if can_end else ()):
+    parts, ends = [], []
+    for word, end in zip(words, can_end, strict=False):  # a tail ends a phrase, as a word of its own would
+        parts += [word, *[Word("'s" if word.tail.endswith("s") else ",")] * bool(word.tail)]
+        ends += [end] * (1 + bool(word.tail))
+    lowered = [part.text.lower() for part in parts]
+    for number, phrase in enumerate(noun_phrases(lowered, ends)):
         for index in phrase:
-            words[index].phrase = number
-        words[phrase[-1]].things = things_named(lowered[phrase.start : phrase.stop])
+            parts[index].phrase = number
+        parts[phrase[-1]].things = things_named(lowered[phrase.start : phrase.stop])
     return words
+
+
+@contextmanager
+def bare(words: list[Word]) -> Iterator[None]:
+    """Edits expect no capital on a sentence's first word, and no full stop. Those and all tails return afterwards."""
+    first, last = (words[0], words[-1]) if words else (Word(""), Word(""))
+    has_capital = first.text.istitle() and first.text.lower() in FUNCTION_WORDS | NEUTRAL.keys()
+    first.text = first.text.lower() if has_capital else first.text
+    stop, last.tail = last.tail, ""
+    yield
+    for word in words:
+        tail, word.tail = word.tail + stop * (word is words[-1]), ""
+        word.text = word.text.removesuffix(tail) + tail
+    if has_capital:
+        _capitalize(words[0])
+
+
+def _capitalize(word: Word) -> None:
+    if word.text.split()[0].islower():  # or else it is a name such as "iPhone"
+        word.text = word.text[0].upper() + word.text[1:]
 
 
 def text_of(words: Sequence[Word]) -> str:
@@ -80,7 +112,7 @@ def text_of(words: Sequence[Word]) -> str:
 def keep_as_typed(words: list[Word], typed: Sequence[tuple[str, int]]) -> None:
     """Shows the first words as `typed`: each text, with the number of words that the tokenizer made of it."""
     for index, (text, count) in enumerate(typed):
-        words[index : index + count] = [merged(words[index : index + count], text, is_typed=True)]
+        words[index : index + count] = [merged(words[index : index + count], text, is_typed=True, tail="")]
 
 
 def merged(words: Sequence[Word], text: str, **changes: Any) -> Word:
@@ -91,7 +123,8 @@ def merged(words: Sequence[Word], text: str, **changes: Any) -> Word:
     box = next((word.box for word in reversed(words) if word.box), None)
     things = tuple(thing for word in words for thing in word.things)
     probability = math.prod(probabilities) if probabilities else None
-    return replace(Word(text, words[0].gap or " ", probability, box, words[-1].phrase, things), **changes)
+    word = Word(text, words[0].gap or " ", probability, box, words[-1].phrase, things, tail=words[-1].tail)
+    return replace(word, **changes)
 
 
 def phrase_start(words: Sequence[Word], noun: int) -> int:
@@ -104,21 +137,22 @@ def mend_article(words: Sequence[Word], changed: int) -> None:
         words[changed - 1].text = "an" if re.match(VOWEL_SOUND, words[changed].text.lower()) else "a"
 
 
-def make_neutral(words: list[Word]) -> None:
+def make_neutral(words: list[Word], excluded: Collection[str] = ()) -> None:
     for index, word in enumerate(words):
         before, after = (text_of(words[max(start, 0) : start + 2]).lower() for start in (index - 1, index))
         if word.is_typed or word.text.lower() not in NEUTRAL or NO_PEOPLE.match(before) or NO_PEOPLE.match(after):
             continue
         is_object = word.text == "her" and (index + 1 == len(words) or words[index + 1].text in FUNCTION_WORDS)
+        is_object |= word.text == "her" and bool(word.tail)
         word.text = "them" if is_object else NEUTRAL[word.text.lower()]
         word.things = word.things and (word.text,)
         mend_article(words, index)
     for index in range(len(words) - 1, 0, -1):
         if index < len(words):
-            _count_together(words, index)
+            _count_together(words, index, excluded)
 
 
-def _count_together(words: list[Word], second: int) -> None:
+def _count_together(words: list[Word], second: int, excluded: Collection[str]) -> None:
     """Turns "a person and a person" into "two people", and a later "a person" into "another person"."""
     noun = words[second].text
     first = next(
@@ -128,6 +162,7 @@ def _count_together(words: list[Word], second: int) -> None:
         return
     start, between = phrase_start(words, first), [word.text for word in words[first + 1 : second]]
     is_pair = between == ["and"] or (between == ["and", "a"] and first == start + 1)
+    is_pair &= PLURALS.get(noun) not in excluded
     if is_pair and words[first].text == noun and not any(word.is_typed for word in words[start : second + 1]):
         if noun not in PLURALS:
             words[first : second + 1] = [merged(words[first : second + 1], noun)]
@@ -155,7 +190,7 @@ def as_sentence(words: list[Word]) -> str:
     _join_parts(words)
     for word in words:
         word.text = "I" if word.text == "i" and not word.is_typed else word.text
-    if words and words[0].text.split()[0].islower():  # or else it is a name such as "iPhone"
-        words[0].text = words[0].text[0].upper() + words[0].text[1:]
+    if words:
+        _capitalize(words[0])
     text = text_of(words).rstrip(",;:")
     return text if not text or text.endswith((".", "!", "?", "\N{IDEOGRAPHIC FULL STOP}")) else f"{text}."

@@ -14,7 +14,6 @@ from ..data import CaptionCollator, caption_augmentation
 from ..evaluation.batches import Batch, Row
 from ..hub.loading import load_captioner
 from ..model.processing_grit import GritProcessor
-from ..model.tokenization_grit import GritTokenizer
 from .batches import TrainingBatches
 from .caption_objectives import CiderReward, CrossEntropy, SelfCritical
 from .corpus import CaptionCorpus, Data, joined
@@ -25,6 +24,7 @@ from .initial_model import initial_captioner
 from .input_dropout import InputDropout
 from .loop import Task
 from .lora import Adapter
+from .names import is_untaught, unfamiliar_names
 from .objective import Objective
 from .recipe import Recipe, Stage
 from .remembering import photos_to_remember, with_captions
@@ -62,7 +62,7 @@ class CaptionTraining:
         if model is None:
             model, processor = initial_captioner(recipe.model)
         old_tokenizer = processor.tokenizer
-        can_caption = len(old_tokenizer) > len(GritTokenizer()) + model.config.num_names
+        can_caption = not is_untaught(model, old_tokenizer)
         if (recipe.lora or recipe.remember) and not can_caption:
             raise ValueError("lora and remember need a model that can caption already.")
         corpus = CaptionCorpus.load(recipe)
@@ -79,11 +79,14 @@ class CaptionTraining:
         # The copy shares the extractor, which is most of a model.
         looks_back = can_caption and (recipe.auto or recipe.remember)
         original = copy.deepcopy(model, {id(model.extractor): model.extractor}) if looks_back else None
+        has_names = can_caption and model.name_network is not None
+        unlearned = unfamiliar_names(model.name_network, old_tokenizer, corpus.captions()) if has_names else set()
         training.processor = fit_to_corpus(model, processor, corpus, recipe)
         if original is not None:
             training.original = original.eval(), GritProcessor(training.processor.image_processor, old_tokenizer)
         old, new = old_tokenizer.get_vocab(), training.processor.tokenizer.get_vocab()
-        training.new_tokens = sorted(new[token] for token in new.keys() - old.keys()) if can_caption else []
+        if can_caption:
+            training.new_tokens = sorted(new[token] for token in new.keys() - (old.keys() - unlearned))
         if adapter is not None and recipe.lora:
             adapter.add_to(model, recipe.lora, training.new_tokens)
         return training

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from ..model.generation_grit import MAX_TOKENS, RELEASE_SEARCH
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
-from ..model.tokenization_grit import GritTokenizer
 from .corpus import CaptionCorpus
 from .initial_model import with_image_options
-from .names import mark_familiar
+from .names import is_untaught, mark_familiar
 from .recipe import Recipe, Stage
 from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_token_ids, widest_beam
 from .written_vocabulary import fit_word_rules
@@ -28,7 +27,7 @@ def fit_to_corpus(
     if model.config.emotions:
         _check_emotions(model.config.emotions, corpus)
     vocabulary = recipe.vocabulary
-    if len(processor.tokenizer) == len(GritTokenizer()) + model.config.num_names:
+    if is_untaught(model, processor.tokenizer):
         if model.config.num_names and vocabulary.tokenizer:
             raise ValueError("model.names are copied as whole words, so they can't go with vocabulary.tokenizer.")
         current = processor.tokenizer if model.config.num_names else None
@@ -37,15 +36,17 @@ def fit_to_corpus(
         )
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         use_token_ids(model, tokenizer)
+        if vocabulary.as_written:
+            fit_word_rules(model.generation_config, tokenizer, corpus.captions())
     else:
         tokenizer = adapt_vocabulary(model, processor, corpus.captions(), **vocabulary.model_dump()).tokenizer
-    if as_written := getattr(tokenizer, "as_written", False):
-        fit_word_rules(model.generation_config, tokenizer, corpus.captions())
     if model.name_network is not None and not recipe.lora:  # an adapter holds no buffers
         mark_familiar(model.name_network, tokenizer, corpus.captions())
     counts = TokenCounts.of(tokenizer, corpus.captions())
     _report_words(counts, len(tokenizer))
-    _fit_length(model, counts, recipe.resolved_stages(), 0 if as_written else NOTABLE_SHARE)
+    _fit_length(
+        model, counts, recipe.resolved_stages(), 0 if getattr(tokenizer, "as_written", False) else NOTABLE_SHARE
+    )
     for stage in recipe.resolved_stages():
         if stage.objective == "self_critical" and stage.num_samples > widest_beam(model):
             raise ValueError(f"num_samples is {stage.num_samples}; this vocabulary allows {widest_beam(model)}.")

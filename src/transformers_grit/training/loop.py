@@ -38,7 +38,7 @@ class Task:
     Attributes:
         evaluate: Scores a model in eval mode, on all processes together. Empty without validation data.
         key_score: The score that picks the best model; more is better.
-        new_tokens: Those that the run has added to the vocabulary.
+        new_tokens: Those that the run has added to the vocabulary, and names that the model has yet to learn.
     """
 
     objective: Objective

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..hub.names import TextTower, photo_of
 from ..model.name_network import NO_LEAD, NO_TOKEN
+from ..model.tokenization_grit import GritTokenizer
 
 # So many uses teach a model when to write a name.
 FAMILIAR_COUNT = 20
@@ -26,6 +27,19 @@ def fill_names(model: Any, names: Sequence[str], tokenizer: Any) -> None:
 def mark_familiar(network: Any, tokenizer: Any, captions: Iterable[str]) -> None:
     counts = Counter(token for caption in captions for token in tokenizer(caption, verbose=False).input_ids)
     network.is_familiar |= torch.tensor([counts[token] >= FAMILIAR_COUNT for token in network.token_ids.tolist()])
+
+
+def is_untaught(model: Any, tokenizer: Any) -> bool:
+    """Whether the vocabulary has no words but a new model's names."""
+    names = 0 if model.name_network is None else int((model.name_network.token_ids != NO_TOKEN).sum())
+    return len(tokenizer) <= len(GritTokenizer()) + names
+
+
+def unfamiliar_names(network: Any, tokenizer: Any, captions: Iterable[str]) -> set[str]:
+    """The names in these captions whose tokens training has hardly seen."""
+    unfamiliar = set(network.token_ids[~network.is_familiar].tolist())
+    used = {token for caption in captions for token in tokenizer(caption, verbose=False).input_ids}
+    return set(tokenizer.convert_ids_to_tokens(sorted(used & unfamiliar)))
 
 
 def move_names(network: Any, new_ids: dict[int, int]) -> None:

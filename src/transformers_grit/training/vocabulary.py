@@ -17,7 +17,7 @@ from ..model.sentences import word_rules
 from ..model.tokenization_grit import SPECIAL_TOKENS, GritTokenizer, masked_token_ids
 from ..model.written_text import JOINER
 from .names import move_names
-from .written_vocabulary import extend_as_written, kindred_rows
+from .written_vocabulary import extend_as_written, fit_word_rules, kindred_rows
 
 logger = logging.getLogger(__name__)
 
@@ -160,10 +160,14 @@ def adapt_vocabulary(
         tokenizer: A Hub tokenizer or folder to use instead.
         as_written: Whether captions keep their case and punctuation. Rarer words are then spelled, and not unknown.
     """
+    if getattr(model.generation_config, "no_repeat_words", None):
+        captions = list(captions)  # they may be read twice
     chosen = choose_tokenizer(processor.tokenizer, captions, mode, min_count, tokenizer, as_written)
     if chosen.get_vocab() != processor.tokenizer.get_vocab():
         _move_rows(model, processor.tokenizer, chosen)
         use_token_ids(model, chosen)
+    if getattr(chosen, "as_written", False):
+        fit_word_rules(model.generation_config, chosen, captions)
     if model.confidence_head is not None:
         logger.info("The trained model will give no confidence: that was calibrated on other captions.")
         model.config.confidence_head, model.confidence_head = False, None
