@@ -3,7 +3,7 @@ output_dir: runs/grit-small
 data:
   - data/coco
   - path: data/flickr8k
-    max_train_images: 2560
+    max_train_images: 2048
 max_validation_images: 256
 model:
   backbone: google/siglip-base-patch16-224
@@ -39,7 +39,7 @@ schedule: linear
 lead_share: 0.5
 stages:
   - objective: cross_entropy
-    epochs: 8
+    epochs: 7
     batch_size: 16
     learning_rate: 8.0e-4
     weight_decay: 0.1
@@ -47,4 +47,4 @@ stages:
     hide_features: 0.5
     hide_channels: 0.15
     hide_words: 0.1
-    evaluate_every: 800
+    evaluate_every: 1000
