@@ -9,10 +9,10 @@ from transformers import pipeline
 
 from transformers_grit import GritForCaptioning, quantize
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.model import cpu_decoder, cpu_int8, cpu_layers, cpu_products, modeling_base, swin_windows
+from transformers_grit.model import cpu_decoder, cpu_int8_linear, cpu_layers, cpu_products, modeling_base, swin_windows
 from transformers_grit.model.beam_search import BeamSearch, SearchOptions
 from transformers_grit.model.cpu_inference import search_decoder
-from transformers_grit.model.cpu_int8 import GritInt8Linear
+from transformers_grit.model.cpu_int8_linear import GritInt8Linear
 from transformers_grit.model.cpu_layers import FastLinear
 from transformers_grit.model.cpu_step_linears import HalfLinear, PackedLinear, SplitLinear
 from transformers_grit.model.decoding import PlainDecoder
@@ -29,7 +29,7 @@ def inputs(tiny_processor, pictures):
 def either_cpu(request, monkeypatch):
     """Takes the ways that are fastest on each kind of CPU. Both work on either."""
     monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", request.param == "AVX-512")
-    monkeypatch.setattr(cpu_int8, "INT8_AS_CONVOLUTION", request.param == "AVX2")
+    monkeypatch.setattr(cpu_int8_linear, "INT8_AS_CONVOLUTION", request.param == "AVX2")
 
 
 @pytest.mark.usefixtures("either_cpu")
@@ -51,7 +51,7 @@ def test_sampling_first_and_tiles(make_model, inputs, monkeypatch, padded_batche
     plain = model.get_visual_features(**inputs)
 
     monkeypatch.setattr(cpu_layers, "SAMPLE_COST", 0)
-    monkeypatch.setattr(cpu_layers, "MLP_TILE_SIZE", 1000)
+    monkeypatch.setattr(cpu_layers, "MLP_TILE_BYTES", 4000)
     monkeypatch.setattr(cpu_layers, "HEADS_IN_A_TILE", 5)
     projections = []
     layer.cross_attention.v_proj.register_forward_hook(lambda *_: projections.append(1))
@@ -147,7 +147,7 @@ def test_a_packed_decoder_is_kept_until_a_weight_changes(make_model, inputs, mon
     torch.testing.assert_close(after, model.generate(**inputs, **options).sequences_scores, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("offset", [0, 60, 200, -200])
+@pytest.mark.parametrize("offset", [0, 60, 200, -45, -65, -200])
 @pytest.mark.parametrize("shift", [0, 2])
 def test_window_attention_in_tiles_takes_scores_of_any_size(offset, shift):
     torch.manual_seed(0)
@@ -155,6 +155,52 @@ def test_window_attention_in_tiles_takes_scores_of_any_size(offset, shift):
     qkv, bias = torch.randn(2, 64, 72), torch.randn(3, 16, 16) + offset
     expected = swin_windows.attend(qkv, bias, layout)
     torch.testing.assert_close(cpu_layers.attend_in_tiles(qkv, bias, layout), expected, atol=1e-4, rtol=0)
+
+
+def test_window_attention_multiplies_no_subnormal_numbers(monkeypatch):
+    layout, least, bmm = swin_windows.window_layout(torch.empty(1, 7, 9, 1), 4, 2, num_heads=3), [], torch.bmm
+    monkeypatch.setattr(
+        torch, "bmm", lambda shares, values, out: least.append(shares.min()) or bmm(shares, values, out=out)
+    )
+    cpu_layers.attend_in_tiles(torch.randn(1, 64, 72), torch.randn(3, 16, 16), layout)
+    assert torch.finfo().tiny < min(least) < 1e-20
+
+
+@pytest.mark.parametrize("packs", [False, pytest.param(True, marks=needs_fbgemm)])
+@torch.no_grad()
+def test_bf16_takes_the_shortcuts_and_stays_near_fp32(make_model, inputs, monkeypatch, packs):
+    monkeypatch.setattr(cpu_layers, "SAMPLE_COST", 0)
+    if not packs:
+        monkeypatch.setattr(cpu_decoder, "packed_linear_for", lambda _: None)
+    low, exact = make_model().bfloat16(), make_model().bfloat16().float()
+    features, expected = (model.get_visual_features(**inputs) for model in (low, exact))
+    for name, states in expected.sets().items():
+        assert (features.sets()[name] - states).norm() < 0.05 * states.norm()
+    decoder, real = search_decoder(low, 4), torch.ones(4, 3, dtype=torch.bool)
+    assert type(decoder.weights.layers[0].fc1) is (HalfLinear if packs else SplitLinear)
+    logits, plain = (
+        either.step(torch.tensor([[2, 5, 6]] * 4), either.prepare(own, real), torch.arange(4)).logits
+        for either, own in ((decoder, features), (PlainDecoder(exact), expected))
+    )
+    assert (logits - plain).norm() < 0.05 * plain.norm()
+
+
+@torch.no_grad()
+def test_bf16_features_are_the_same_in_any_batch(make_model):
+    model, pixels = make_model().bfloat16(), torch.randn(3, 3, 64, 96)
+    torch.testing.assert_close(
+        model.extractor(pixels).unbatch()[1], model.extractor(pixels[1:2]).unbatch()[0], rtol=0, atol=0
+    )
+
+
+@pytest.mark.usefixtures("either_cpu")
+@torch.no_grad()
+def test_an_int8_layer_is_close_after_a_gelu():
+    torch.manual_seed(0)
+    layer, sizes = torch.nn.Linear(256, 40), torch.logspace(-1, 3, 5)[:, None]
+    tokens = F.gelu(torch.cat([torch.randn(5, 256) * sizes, torch.full((2, 256), -0.75), torch.zeros(1, 256)]))
+    error = (GritInt8Linear(layer).of_gelu(tokens.clone()) - layer(tokens)).norm(dim=1)
+    assert (error <= 0.02 * F.linear(tokens, layer.weight).norm(dim=1) + 1e-6).all()
 
 
 def test_a_packed_decoder_notices_weights_that_change_places(make_model, inputs):

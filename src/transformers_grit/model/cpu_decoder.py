@@ -2,6 +2,7 @@
 
 A step multiplies so few rows that calls and views take as long as half of its products. These layers compute what
 `GritCaptionLayer` does with the parallel fusion, in seven products and not eleven, and with no modules in between.
+They compute in fp32 for a bf16 model too: a step waits for its weights and not for its arithmetic.
 """
 
 import functools
@@ -18,8 +19,8 @@ from torch.nn import functional as F
 from .cpu_layers import FastLinear
 from .cpu_products import FEW_ROWS, is_cpu_inference, is_hooked, onednn_linear, uses_onednn
 from .cpu_step_linears import PackedLinear, SplitLinear, packed_linear_for
-from .decoding import DecoderOutput, DecoderState, PlainDecoder
-from .fusion import GritParallelFusion, Memory
+from .decoding import BeamCache, DecoderOutput, DecoderState, PlainDecoder
+from .fusion import GritParallelFusion, GritVisualFeatures, Memory
 
 
 class FusedWeights(NamedTuple):
@@ -32,11 +33,12 @@ _PACKED: WeakKeyDictionary[nn.Module, tuple[FusedWeights, Tensor]] = WeakKeyDict
 
 
 def _joined(*linears: Any) -> tuple[Tensor, Tensor]:
-    return torch.cat([linear.weight for linear in linears]), torch.cat([linear.bias for linear in linears])
+    weights, biases = zip(*((linear.weight, linear.bias) for linear in linears), strict=True)
+    return torch.cat(weights).float(), torch.cat(biases).float()
 
 
 def _norm(module: nn.LayerNorm) -> Callable[[Tensor], Tensor]:
-    arguments = (module.normalized_shape, module.weight.clone(), module.bias.clone(), module.eps)
+    arguments = (module.normalized_shape, module.weight.float().clone(), module.bias.float().clone(), module.eps)
     return lambda states: torch.layer_norm(states, *arguments)
 
 
@@ -53,9 +55,10 @@ class FusedCaptionLayer:
         gate_of_states = SimpleNamespace(weight=fusion.gate.weight[:, :width], bias=fusion.gate.bias)
         self.visual_q_proj = linear(*_joined(*(branch.q_proj for branch in branches), gate_of_states))
         self.visual_o_proj = linear(*_joined(*(branch.o_proj for branch in branches)))
-        self.gate = linear(fusion.gate.weight[:, width:], fusion.gate.bias.new_zeros(width))
+        self.gate = linear(fusion.gate.weight[:, width:].float(), fusion.gate.bias.new_zeros(width).float())
         self.o_proj, self.fc1, self.fc2 = (
-            linear(part.weight, part.bias) for part in (attention.o_proj, feed_forward.fc1, feed_forward.fc2)
+            linear(part.weight.float(), part.bias.float())
+            for part in (attention.o_proj, feed_forward.fc1, feed_forward.fc2)
         )
         self.attention_norm, self.feed_forward_norm = _norm(layer.self_attention_norm), _norm(feed_forward.norm)
         self.branch_norms = [_norm(norm) for norm in fusion.norms.values()]
@@ -91,13 +94,21 @@ class FusedDecoder(PlainDecoder):
         super().__init__(model)
         self.weights = weights
 
+    def prepare(self, features: GritVisualFeatures, real: Tensor) -> DecoderState:
+        memory = self.model.caption_generator.project(features)
+        for layer in memory.layers:
+            layer |= {name: Memory(keys.float(), values.float(), mask) for name, (keys, values, mask) in layer.items()}
+        return DecoderState(memory, BeamCache(self.model.config, real, memory))
+
     def step(self, tokens: Tensor, state: DecoderState, parents: Tensor) -> DecoderOutput:
         memory, cache = state
         position_ids, mask = cache.advance(tokens.shape[1], parents)
-        states = self.model.caption_generator.embed(tokens, position_ids, memory.features)
+        embedded = self.model.caption_generator.embed(tokens, position_ids, memory.features)
+        states = embedded.float()
         for layer, memories in zip(self.weights.layers, memory.layers, strict=True):
             states = layer(states, mask, memories, cache)
-        return DecoderOutput(self.model.get_logits(states[:, -1:], memory.features, self._lm_head)[:, 0])
+        last = states[:, -1:].to(embedded.dtype)
+        return DecoderOutput(self.model.get_logits(last, memory.features, self._lm_head)[:, 0])
 
     def _lm_head(self, states: Tensor) -> Tensor:
         return self.weights.lm_head(states[:, 0].contiguous())[:, None]
@@ -119,13 +130,13 @@ def _fuses(model: Any, rows: int) -> bool:
 
 def _fingerprint(parameters: Sequence[Tensor]) -> Tensor:
     """Each row's weighted sum. A version counter would miss changes through `.data`, such as a merged adapter."""
-    ramp = torch.arange(1, max(part.shape[-1] for part in parameters if part.ndim == 2) + 1).sqrt().to(parameters[0])
+    ramp = torch.arange(1, max(part.shape[-1] for part in parameters if part.ndim == 2) + 1).sqrt().float()
 
     def row_sums(weight: Tensor) -> Tensor:
         inputs = ramp[: weight.shape[1]]
         return onednn_linear(inputs[None], weight.contiguous(), None)[0] if uses_onednn() else weight @ inputs
 
-    return torch.cat([row_sums(part) if part.ndim == 2 else part for part in parameters])
+    return torch.cat([row_sums(part.float()) if part.ndim == 2 else part.float() for part in parameters])
 
 
 def _packed_weights(layers: nn.ModuleList, head: nn.Linear) -> FusedWeights | None:
@@ -137,7 +148,8 @@ def _packed_weights(layers: nn.ModuleList, head: nn.Linear) -> FusedWeights | No
     if kept is None or packed_from is None or not torch.equal(fingerprint, packed_from):
         if (linear := packed_linear_for([part for part in parameters if part.ndim == 2])) is None:
             return None
-        kept = FusedWeights([FusedCaptionLayer(layer, linear) for layer in layers], linear(head.weight, head.bias))
+        packed_head = linear(head.weight.float(), None if head.bias is None else head.bias.float())
+        kept = FusedWeights([FusedCaptionLayer(layer, linear) for layer in layers], lambda x: packed_head(x.float()))
     _PACKED[layers] = kept, fingerprint
     return kept
 

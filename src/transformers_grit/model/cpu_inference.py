@@ -1,7 +1,7 @@
 """The one way into the shortcuts for inference on a CPU. No other file imports a `cpu_` module.
 
-The model computes the same without them. They apply in fp32, with no gradients, autocast, compiler or tracer, and
-only they use private parts of PyTorch: where a release lacks one, its shortcut is not taken.
+The model computes the same without them. They apply in fp32 and bf16, with no gradients, autocast, compiler or
+tracer, and only they use private parts of PyTorch: where a release lacks one, its shortcut is not taken.
 """
 
 from collections.abc import Iterator

@@ -21,10 +21,10 @@ INT8_AS_CONVOLUTION = _VECTORS == "AVX2" and not _FEATURES().get("avx_vnni", Tru
 
 
 def is_cpu_inference(states: Tensor) -> bool:
-    """Whether the shortcuts apply. They work in place and in fp32, and a compiler does better without."""
+    """Whether the shortcuts apply. They work in place, and a compiler does better without."""
     return (
         states.is_cpu
-        and states.dtype == torch.float32
+        and states.dtype in (torch.float32, torch.bfloat16)
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
         # Some of their operators can't be traced, and would drop forward-mode derivatives without a word.
         and not (torch.jit.is_tracing() or getattr(forward_ad, "_current_level", 0) >= 0)
@@ -48,11 +48,15 @@ def works(trial: Callable[[Tensor], object]) -> bool:
     return True
 
 
-def onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def activation(gelu: bool) -> tuple[str, list[float], str]:
+    """As oneDNN takes it: its name, its numbers and its approximation."""
+    return ("gelu", [], "none") if gelu else ("none", [], "")
+
+
+def onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     """`F.linear` without gradients. `weight` is contiguous, or comes from `onednn_packed`."""
-    return torch.ops.mkldnn._linear_pointwise(
-        states, weight, None if bias is None else bias.contiguous(), "none", [], ""
-    )
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, *activation(gelu))
 
 
 def onednn_packed(weight: Tensor) -> Tensor:
@@ -60,7 +64,7 @@ def onednn_packed(weight: Tensor) -> Tensor:
 
 
 def _try_onednn(matrix: Tensor) -> Tensor:
-    return onednn_linear(matrix, onednn_packed(matrix), None)
+    return onednn_linear(matrix, onednn_packed(matrix), None, gelu=True)
 
 
 def uses_onednn() -> bool:

@@ -63,8 +63,14 @@ def _try_fbgemm(matrix: Tensor) -> Tensor:
     return HalfLinear(matrix, None)(matrix)
 
 
+def _fits_fp16(weight: Tensor) -> bool:
+    if weight.dtype == torch.bfloat16:  # only a weight under 2**-17 loses digits, and those hardly count
+        return bool(weight.half().isfinite().all())
+    return torch.equal(weight.half().float(), weight)
+
+
 def packed_linear_for(weights: Sequence[Tensor]) -> type[PackedLinear] | None:
-    """The fastest that holds these weights exactly. fp16 does after `quantize`, or in a model that was stored so."""
-    if HalfLinear.is_available() and all(torch.equal(weight.half().float(), weight) for weight in weights):
+    """The fastest that holds these weights. fp16 does after `quantize`, or in a model that was stored so."""
+    if HalfLinear.is_available() and all(map(_fits_fp16, weights)):
         return HalfLinear
     return PackedLinear if uses_onednn() else None

@@ -157,6 +157,8 @@ class GritExtractor(nn.Module):
             return
         # The backbone and GroupNorm can't mask padding, so images of one size are run together, without any.
         most_pixels = self.cpu_pixels_at_once if pixel_values.is_cpu else None
+        if most_pixels and pixel_values.dtype == torch.bfloat16:
+            most_pixels = 0  # its rounding would magnify the last-bit differences that a batch can make
         for (height, width), rows in rows_by_size(pixel_values, pixel_mask).items():
             limit = len(rows) if most_pixels is None else max(most_pixels // (height * width), 1)
             for start in range(0, len(rows), limit):
