@@ -38,7 +38,7 @@ def train(
     """
     arguments = context.args
     if recipe is not None and recipe.startswith("--"):  # the parser takes the first word that it doesn't know
-        recipe, arguments = None, [recipe, *arguments]
+        arguments, recipe = [recipe, *arguments], None
     if recipe is None and not arguments:
         raise ValueError("Give --data with your captioned photos, or a recipe.")
     from ..distributed import process_state

@@ -53,7 +53,7 @@ class ObjectWords:
         self.classes = {tuple(form.split()): name for form, name in forms.items() if form}
         self.longest = max(map(len, self.classes))
 
-    def _match(self, tokens: Tokens, start: int) -> Tokens:
+    def _match(self, tokens: Tokens, start: int) -> tuple[str, ...]:
         phrases = (tuple(tokens[start : start + length]) for length in range(self.longest, 0, -1))
         return next((phrase for phrase in phrases if phrase in self.classes), ())
 

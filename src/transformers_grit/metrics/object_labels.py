@@ -59,8 +59,8 @@ def _table_images(file: TextFile) -> Iterator[CaptionRow]:
         row = fold_keys(written)
         with errors_at(place):
             column = next((name for name in _LABEL_COLUMNS if name in row), None)
-            image_id, image = as_id(row.get("imageid")), as_text(row.get("image") or row.get("filename")) or None
-            image_id = None if image_id == "" else image_id
+            given_id, image = as_id(row.get("imageid")), as_text(row.get("image") or row.get("filename")) or None
+            image_id = None if given_id == "" else given_id
             if column is None or (image_id is None and image is None):
                 raise ValueError('a row needs "objects" or "labels", and "image_id" or "image"')
             held[image_id, image].update(as_labels(row[column] or []))

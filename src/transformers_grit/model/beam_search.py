@@ -6,7 +6,7 @@ moves finished captions to a second pool and so can end on other captions, which
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -128,7 +128,7 @@ class BeamSearch:
         returned = returned.flatten()
         wanted = dict.fromkeys(["attentions", "cross_attentions"], options.output_attentions)
         wanted |= {"hidden_states": options.output_hidden_states, "scores": options.output_scores}
-        by_step: dict[str, list[object]] = {name: [] for name, is_wanted in wanted.items() if is_wanted}
+        by_step: dict[str, list[Any]] = {name: [] for name, is_wanted in wanted.items() if is_wanted}
 
         for step in range(options.max_new_tokens):
             input_ids = torch.cat([self.prefix, self.tokens[:, :step]], dim=1) if options.logits_processor else None

@@ -4,7 +4,8 @@ A fusion takes the words' states x, (rows, length, width), and gives new ones. A
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,10 @@ class GritVisualFeatures(NamedTuple):
     lead: Tensor | None = None  # (batch, width)
     lead_ids: Tensor | None = None  # (batch,)
     image_embeddings: Tensor | None = None  # (batch, channels), which the names were chosen by
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "GritVisualFeatures":
+        parts: list[Any] = [None if part is None else change(part) for part in self]
+        return GritVisualFeatures(*parts)
 
     def sets(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in FEATURE_SETS if getattr(self, name) is not None}

@@ -167,6 +167,7 @@ class GritCaptioningPipeline(GritPipeline):
             if output_tags:
                 count = DEFAULT_TAGS if output_tags is True else output_tags
                 tokenizer = self.processor.tokenizer
+                assert features.image_embeddings is not None
                 outputs["tags"] = [tags(self.model, tokenizer, image, count) for image in features.image_embeddings]
             if output_confidence or shaping.min_confidence is not None:
                 outputs["confidence"] = self._confidence(features, sequences, prefix_lengths).unflatten(0, by_picture)

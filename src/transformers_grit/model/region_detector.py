@@ -1,6 +1,6 @@
 """Any transformers detector of the DETR family in the place of the region network."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING, AutoModelForObjectDetection
@@ -24,7 +24,7 @@ class GritLibraryDetector(nn.Module):
 
     def __init__(self, config: GritConfig) -> None:
         super().__init__()
-        detector = config.region_config
+        detector: Any = config.region_config
         if type(detector) not in MODEL_FOR_OBJECT_DETECTION_MAPPING or not hasattr(detector, "num_queries"):
             raise ValueError(f"region_config needs a detector of the DETR family, not a {detector.model_type!r}.")
         self.config = config

@@ -69,7 +69,7 @@ class LengthLogitsProcessor(LogitsProcessor):
 
 
 def _rows(features: GritVisualFeatures, rows: list[int]) -> GritVisualFeatures:
-    return features._make(None if part is None else part[rows] for part in features)
+    return features.map(lambda part: part[rows])
 
 
 class Steering:
@@ -145,7 +145,7 @@ class Steering:
             return features
         is_excluded = torch.isin(features.lead_ids, features.lead_ids.new_tensor(excluded))
         features = features._replace(lead_ids=features.lead_ids.masked_fill(is_excluded, NO_TOKEN))
-        parts: Any = features._make(None if part is None else part.clone() for part in features)
+        parts: Any = features.map(torch.clone)
         for row, tokens in enumerate(required):
             names = torch.isin(network.token_ids, network.token_ids.new_tensor(tokens)).nonzero()[:, 0].tolist()
             unfamiliar = [name for name in names if not network.is_familiar[name]]

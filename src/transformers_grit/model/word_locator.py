@@ -29,7 +29,7 @@ class GritWordLocator(nn.Module):
 
     def __init__(self, config: GritConfig, channels: int) -> None:
         super().__init__()
-        classes = config.region_config.num_labels
+        classes = config.region_config.num_labels  # type: ignore[union-attr]
         self.register_buffer("class_embeddings", torch.empty(classes, channels))
         self.register_buffer("links", torch.empty(classes + 1, channels + 1))
         self.register_buffer("weights", torch.empty(4))

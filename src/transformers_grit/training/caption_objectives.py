@@ -48,6 +48,7 @@ class CaptionObjective(Objective):
         if not self.lead_share:
             return features
         network = self.model.name_network
+        assert features.image_embeddings is not None
         return network.led_by(features, draw_leads(network, features.image_embeddings, input_ids, self.lead_share))
 
     def emotion_counts(self, batch: Batch) -> dict[str, float]:

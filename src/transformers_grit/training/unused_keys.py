@@ -15,7 +15,7 @@ def _is_set(options: BaseModel, key: str) -> bool:
 
 def _idle_in_stage(stage: Stage) -> dict[str, str]:
     """The keys that this stage does not read, each with the reason."""
-    idle = {}
+    idle: dict[str, str] = {}
     if stage.objective != "self_critical":
         idle |= dict.fromkeys(("num_samples", "reward_eos"), "it is for the objective self_critical")
     if stage.objective != "cross_entropy":

@@ -33,7 +33,7 @@ class Xmp:
             self.tree = etree.fromstring(content, etree.XMLParser(resolve_entities=False)).getroottree()
         except etree.XMLSyntaxError as error:
             raise ValueError(f"it is not well-formed XML ({error.msg})") from None
-        self.rdf = next(self.tree.iter(f"{RDF}RDF"), None)
+        self.rdf: Any = next(self.tree.iter(f"{RDF}RDF"), None)
         if self.rdf is None or self.tree.docinfo.doctype:
             raise ValueError("it is XML, but not XMP")
 
