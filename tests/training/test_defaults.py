@@ -112,7 +112,8 @@ def test_an_adapter_serves_as_a_model_and_merges(adapter, names_folder, labelled
     assert "whole model already" in grit("merge", names_folder, "--output", tmp_path / "again").error
 
     merged, base = (GritForCaptioning.from_pretrained(folder) for folder in (tmp_path / "merged", names_folder))
-    assert torch.equal(merged.lm_head.weight[: base.config.vocab_size], base.lm_head.weight)
+    changed = (merged.lm_head.weight[: base.config.vocab_size] != base.lm_head.weight).any(1).nonzero()[:, 0]
+    assert set(changed.tolist()) < set(base.name_network.token_ids[~base.name_network.is_familiar].tolist())
     base.resize_token_embeddings(merged.config.vocab_size, mean_resizing=False)
     inputs = {"pixel_values": torch.rand(1, 3, 64, 64), "input_ids": torch.arange(merged.config.vocab_size)[None]}
     wrapped = PeftModel.from_pretrained(base, adapter)

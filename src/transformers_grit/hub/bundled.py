@@ -201,14 +201,9 @@ def _halved(tensor: Tensor) -> Tensor:
     return tensor.half() if tensor.is_floating_point() else tensor
 
 
-def split(folder: str | os.PathLike[str], bundle: Path | None = None) -> None:
-    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16.
-
-    Args:
-        bundle: Where to write. By default, over grit-small if the model has names, and otherwise over grit-mini.
-    """
+def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mini"].bundle) -> None:
+    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16."""
     model = load_whole_model(GritForCaptioning, os.fspath(folder))
-    bundle = bundle or BUNDLED_MODELS["grit-small" if model.config.num_names else "grit-mini"].bundle
     processor = GritProcessor.from_pretrained(folder, trust_remote_code=False)
     config, defaults = model.config.to_dict(), type(model.config)().to_dict()
     derived = {"backbone_config", "region_config", "architectures", "dtype", "_name_or_path"}
