@@ -74,12 +74,14 @@ def test_only_a_clear_and_unfamiliar_name_leads(loaded):
     assert network.choose_leads(logits).tolist() == [5, NO_LEAD, NO_LEAD]
 
 
-def test_a_training_lead_is_the_captions_name_that_fits_best(loaded):
+def test_a_training_lead_is_the_name_that_fits_best_if_it_opens_the_caption(loaded):
     model, processor = loaded
     network = model.name_network
-    ids = processor.tokenizer(["a dog and an owl"] * 2 + ["a photo"], padding=True, return_tensors="pt").input_ids
-    images = network.embeddings[[5, 6, 5]]
-    assert draw_leads(network, images, ids, 1).tolist() == [5, 6, NO_LEAD]
+    texts = ["a dog and an owl"] * 2 + ["an owl and a dog", "a photo"]
+    ids = processor.tokenizer(texts, padding=True, return_tensors="pt").input_ids[:, 1:]
+    images = network.embeddings[[5, 6, 5, 5]]
+    assert draw_leads(network, images, ids, 1).tolist() == [NO_LEAD, 6, 5, NO_LEAD]
+    assert draw_leads(network, images, ids, 0).tolist() == [NO_LEAD] * 4
 
 
 def test_a_batch_does_not_change_a_result(captioner, pictures):

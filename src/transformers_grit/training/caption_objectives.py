@@ -134,7 +134,7 @@ class SelfCritical(CaptionObjective):
         features = self.encode(batch)
         if self.lead_share:
             first_captions = torch.searchsorted(batch["image_index"], batch["image_index"].unique())
-            features = self.led(features, batch["input_ids"][first_captions])
+            features = self.led(features, batch["input_ids"][first_captions, 1:])
         with without_dropout(self.model.caption_generator):
             sequences = self._draw(features)
             # One pass over the drawn captions gives their gradients; the search itself needs none.

@@ -13,6 +13,8 @@ from ..model.tokenization_grit import GritTokenizer
 
 # So many uses teach a model when to write a name.
 FAMILIAR_COUNT = 20
+# A lead is the photo's main thing. Allowed anywhere in a caption, it gets a made-up subject: "two dogs on a ray".
+SUBJECT_PLACES = 3
 
 
 def fill_names(model: Any, names: Sequence[str], tokenizer: Any) -> None:
@@ -48,11 +50,15 @@ def move_names(network: Any, new_ids: dict[int, int]) -> None:
 
 
 def draw_leads(network: Any, image_embeddings: Tensor, input_ids: Tensor, share: float) -> Tensor:
-    """For `share` of the captions, the name in it that fits its image best; for the rest, `NO_LEAD`."""
+    """The name in each caption that fits its image best, for `share` of those that open with it; else `NO_LEAD`.
+
+    `input_ids` have no `<bos>`.
+    """
     is_used = torch.isin(network.token_ids, input_ids).nonzero()[:, 0]
     if not len(is_used):
         return input_ids.new_full((len(input_ids),), NO_LEAD)
     contains = (input_ids[..., None] == network.token_ids[is_used]).any(1)
     logits = network.match(image_embeddings, network.embeddings[is_used]).masked_fill(~contains, -torch.inf)
-    is_led = contains.any(1) & (torch.rand(len(input_ids), device=input_ids.device) < share)
-    return is_used[logits.argmax(1)].where(is_led, NO_LEAD)
+    best = is_used[logits.argmax(1)]
+    is_subject = (input_ids[:, :SUBJECT_PLACES] == network.token_ids[best, None]).any(1)
+    return best.where(is_subject & (torch.rand(len(input_ids), device=input_ids.device) < share), NO_LEAD)
