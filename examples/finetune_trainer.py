@@ -57,6 +57,7 @@ texts = [name for name in ("captions", "emotions") if name in splits["validation
 validation = splits["validation"].map(lambda row: {name: row[name][:1] for name in texts})
 trainer = Seq2SeqTrainer(model, arguments, collator, splits["train"], validation, compute_metrics=metrics)
 trainer.train()
+trainer.save_state()  # with the last epoch's scores
 
 if trainer.is_world_process_zero():
     (model.merge_and_unload() if args.lora else model).save_pretrained(f"{args.output_dir}/model")

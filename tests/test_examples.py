@@ -82,7 +82,7 @@ def test_trainer_on_two_processes_scores_as_grit_evaluate_does(two_processes, bo
     assert result.returncode == 0, result.stderr
     [checkpoint] = (tmp_path / "out").glob("checkpoint-*")
     assert len(list(checkpoint.glob("rng_state_*"))) == 2
-    [logged] = json.loads((checkpoint / "trainer_state.json").read_text())["log_history"]
+    logged, _ = json.loads((tmp_path / "out/trainer_state.json").read_text())["log_history"]
     options = ["--data", data, "--metrics", "bleu,cider", "--json", "--output", tmp_path / "scores"]
     scores = json.loads(grit("evaluate", "--model", tmp_path / "out/model", *options).out)
     assert {key: logged[f"eval_{key}"] for key in scores} == pytest.approx(scores)

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,7 @@ def test_several_systems_on_one_page():
     assert "no photo for 1 of 2 images, such as 0.jpg" in result.stderr
     page = Path("out/page.html").read_text()
     assert page.count("<img") == 1
-    assert "<th>results.json</th><th>captions.jsonl</th>" in page
+    assert re.findall("<button>(.*?)</button>", page)[:2] == ["results.json", "captions.jsonl"]
 
 
 @pytest.mark.parametrize("page", ["rows.jsonl", "results.json", "mine.html", "link.html"])

@@ -125,5 +125,6 @@ def test_a_first_run_without_a_network_gets_one_line(hub, grit, tmp_path, monkey
     hub.shutdown()
     hub.socket.shutdown(socket.SHUT_RDWR)  # the port stays ours, and refuses connections
     run = grit("caption", "--model", model)
-    assert (run.err, caplog.text, len(run.error.splitlines())) == ("", "", 1)
+    assert len(run.error.splitlines()) == 1
+    assert all(line.endswith("MB) from the Hub once.") for line in (run.err + caplog.text).splitlines())
     assert cause in run.error

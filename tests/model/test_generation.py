@@ -49,7 +49,7 @@ def random_features(images=2, seed=0):
 
 
 def one_image(features, row):
-    return GritVisualFeatures(*(part[row : row + 1] for part in features))
+    return features.map(lambda part: part[row : row + 1])
 
 
 def unpadded(sequences):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
+
 from ..evaluation.captions import spaced
 from ..metrics import choose_metrics, score_captions
 
@@ -25,5 +27,7 @@ class CaptionMetrics:
         if getattr(prediction.predictions, "ndim", None) != 2:
             raise ValueError("CaptionMetrics scores written captions: use Seq2SeqTrainer with predict_with_generate.")
         sequences = [row[row >= 0] for row in prediction.predictions]  # the trainer pads with -100
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            del sequences[len(self.references) :]  # Seq2SeqTrainer keeps the repeats that fill the last batches
         captions = self.tokenizer.batch_decode(sequences, skip_special_tokens=True)
         return score_captions(list(map(spaced, captions)), self.references, self.metrics).overall
