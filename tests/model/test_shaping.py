@@ -87,6 +87,11 @@ def test_edits_keep_capitals_punctuation_and_exclusions(marked, options, expecte
     assert edit(marked, **options)["generated_text"] == expected
 
 
+def test_a_name_does_not_split_a_typed_possessive():
+    caption = edit("a dog 's ball| rolls", prefix="a dog's", mention="Rex", keep_prefix=True)
+    assert caption["generated_text"] == "a dog's ball rolls with Rex"
+
+
 def test_things_have_no_punctuation():
     assert edit("A girl's hat| on grass,| near a beach.|")["things"] == ["girl", "hat", "grass", "beach"]
 

@@ -74,7 +74,8 @@ def place_mentions(words: list[Word], mentions: Sequence[Mention], main_thing: s
             _label(words, span, mention)
     for mention in sorted(loose, key=lambda mention: mention.is_place):
         nouns = {word.phrase: index for index, word in enumerate(words)}
-        free = (nouns[phrase] for phrase in subjects if phrase in nouns)
+        # Of a typed "a dog's", only the article is left in the phrase.
+        free = (nouns[p] for p in subjects if p in nouns and words[nouns[p]].text.lower() not in DETERMINERS)
         noun = next((index for index in free if mention.is_name or not words[index].is_typed), None)
         if mention.is_place:
             words.append(_typed([], mention))
