@@ -24,6 +24,7 @@ model:
     intermediate_size: 768
     dropout: 0
     branch_init_scale: 0.1
+    lead_margin: 4
 vocabulary:
   min_count: 4
 card:
@@ -47,4 +48,4 @@ stages:
     hide_features: 0.5
     hide_channels: 0.15
     hide_words: 0.1
-    evaluate_every: 1000
+    evaluate_every: 10000  # only at the end
