@@ -2,8 +2,7 @@
 output_dir: runs/grit-small
 data:
   - data/coco
-  - path: data/flickr8k
-    max_train_images: 2048
+  - data/flickr8k
 max_validation_images: 256
 model:
   backbone: google/siglip-base-patch16-224

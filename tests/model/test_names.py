@@ -15,6 +15,7 @@ from transformers_grit.model.region_detector import GritDetections
 from transformers_grit.model.sentences import NoRepeatWordsLogitsProcessor, word_rules
 from transformers_grit.training.names import draw_leads, is_untaught, unfamiliar_names
 from transformers_grit.training.vocabulary import adapt_vocabulary
+from transformers_grit.training.word_meanings import start_from_meanings
 
 RED = Image.new("RGB", (90, 50), (220, 30, 30))
 SPECIALS = ["<unk>", "<pad>", "<bos>", "<eos>"]
@@ -161,6 +162,44 @@ def test_names_follow_a_new_vocabulary(loaded):
     assert model.name_network.token_ids.tolist() == expected
     assert model.generation_config.no_repeat_words is None  # its rules are for English
     assert not is_untaught(model, tokenizer)
+
+
+@torch.no_grad()
+def test_a_word_that_fits_the_picture_gains(loaded):
+    model, processor = loaded
+    hints, square = model.word_hints, processor.tokenizer.convert_tokens_to_ids("square")
+    assert processor.tokenizer.convert_tokens_to_ids("unicorn") not in hints.token_ids  # no caption has it
+    own = hints.embeddings[hints.token_ids == square]
+    for_and_against = hints.sway(torch.zeros(2, 1, 1), torch.zeros(2, 1, 1), hints(torch.cat([own, -own])))
+    assert for_and_against[0, 0, square] > 0 > for_and_against[1, 0, square]
+
+    inputs = {"pixel_values": pixels(processor), "input_ids": torch.tensor([[model.config.bos_token_id]])}
+    swayed = model(**inputs).logits[0, 0]
+    model.word_hints = None
+    changed = (swayed != model(**inputs).logits[0, 0]).nonzero()[:, 0]
+    assert len(changed) and set(changed.tolist()) <= set(hints.token_ids.tolist())
+
+
+@torch.no_grad()
+def test_hints_follow_a_new_vocabulary(loaded):
+    model, processor = loaded
+    before = model.get_visual_features(pixels(processor)).hints[0, processor.tokenizer.convert_tokens_to_ids("square")]
+    tokenizer = adapt_vocabulary(model, processor, ["le square"], mode="new", min_count=1).tokenizer
+    after = model.get_visual_features(pixels(processor)).hints[0]
+    assert after.nonzero()[:, 0].tolist() == [tokenizer.convert_tokens_to_ids("square")]
+    assert after.sum() == before
+
+
+def test_words_of_like_meaning_start_alike(loaded):
+    model, processor = loaded
+    network = model.name_network
+    network.embeddings[1] = network.embeddings[0]
+    start_from_meanings(model, processor.tokenizer, set(network.token_ids.tolist()))
+    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+        rows = table.weight[network.token_ids]
+        first, twin, *others = torch.cosine_similarity(rows[:1], rows).tolist()
+        assert twin == pytest.approx(first, abs=0.01)
+        assert max(others) < 0.9
 
 
 def test_text_as_written_may_repeat_its_hyphens(loaded):

@@ -47,6 +47,7 @@ class GritConfig(PreTrainedConfig):
         num_names: The number of names that the model can choose from and copy; see `GritNameNetwork`.
         names_model: The image-text model whose image tower is the backbone. Its text tower embeds further names.
         names_per_image: How many of the best names the caption generator reads.
+        num_hints: The number of words whose logits that model sways; see `GritWordHints`. Training sets it.
         lead_threshold: The logit that the best name needs to become the lead.
         lead_margin: How far it must also be ahead of the best familiar name.
         word_locator: Whether the model has a trained `GritWordLocator`. Without one, word boxes follow attention.
@@ -104,6 +105,7 @@ class GritConfig(PreTrainedConfig):
     num_names: int = 0
     names_model: str | None = None
     names_per_image: int = 5
+    num_hints: int = 0
     name_dropout: float | int = 0.1
     lead_threshold: float | int = -5.0
     lead_margin: float | int = 1.0
@@ -194,8 +196,8 @@ class GritConfig(PreTrainedConfig):
             raise ValueError("Names need backbone_class_token, and a fusion that has a branch for the grid.")
         if self.num_names and not 1 <= self.names_per_image <= self.num_names:
             raise ValueError(f"names_per_image is {self.names_per_image}, but there are {self.num_names} names.")
-        if (self.word_locator or self.confidence_head) and not self.num_names:
-            raise ValueError("word_locator and confidence_head need a model with names.")
+        if (self.num_hints or self.word_locator or self.confidence_head) and not self.num_names:
+            raise ValueError("num_hints, word_locator and confidence_head need a model with names.")
         if self.word_locator and self.region_config is None:
             raise ValueError("word_locator needs a region_config, whose detector finds the boxes.")
         if self.emotions and not (self.uses_grid and self.grid_class_token):

@@ -24,12 +24,13 @@ class GritVisualFeatures(NamedTuple):
     grid: Tensor | None  # (batch, cells, width)
     grid_mask: Tensor | None  # (batch, cells), true at real cells; None without padding
     regions: Tensor | None  # (batch, queries, width)
-    # The rest are from `GritNameNetwork`.
+    # The rest are of a model with names.
     names: Tensor | None = None  # (batch, names, width)
     name_ids: Tensor | None = None  # (batch, names): their tokens
     lead: Tensor | None = None  # (batch, width)
     lead_ids: Tensor | None = None  # (batch,)
     image_embeddings: Tensor | None = None  # (batch, channels), which the names were chosen by
+    hints: Tensor | None = None  # (batch, vocabulary)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "GritVisualFeatures":
         parts: list[Any] = [None if part is None else change(part) for part in self]

@@ -21,6 +21,7 @@ from .publishing import push_model
 from .region_network import GritRegionNetwork
 from .remote_code import ARCHITECTURES
 from .swin import GritSwinAttention
+from .word_hints import GritWordHints
 from .word_locator import GritWordLocator
 
 SWIN_STD = 0.02
@@ -28,6 +29,7 @@ CLASS_HEAD_STD = 0.02
 EMBEDDING_STD = 0.2
 CONVOLUTION_BIAS_STD = 0.1
 FIRST_BOX_SIZE_LOGIT = -2.0
+FIRST_HINT_GATE = 0.5
 # Classes start out as unlikely as this, so that the many wrong ones don't swamp the first updates.
 PRIOR_PROBABILITY = 0.01
 
@@ -107,6 +109,11 @@ class GritPreTrainedModel(PreTrainedModel):
             initialization.ones_(module.scale_and_bias)
             initialization.constant_(module.token_ids, NO_TOKEN)
             initialization.zeros_(module.is_familiar)
+        elif isinstance(module, GritWordHints):
+            for zeros in (module.embeddings, module.image_centre, module.gate_weight):
+                initialization.zeros_(zeros)
+            initialization.constant_(module.token_ids, NO_TOKEN)
+            initialization.constant_(module.gate_bias, FIRST_HINT_GATE)
         elif isinstance(module, GritWordLocator | GritConfidenceHead):
             for buffer in module.buffers():
                 initialization.zeros_(buffer)

@@ -22,6 +22,7 @@ from .generation_grit import GritGenerationMixin, default_generation_config
 from .grid_network import GritGridNetwork
 from .modeling_base import GritPreTrainedModel
 from .name_network import GritNameNetwork
+from .word_hints import GritWordHints
 from .word_locator import GritWordLocator
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
@@ -95,6 +96,7 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         channels = self.extractor.backbone.channels[-1]
         self.grid_network = GritGridNetwork(config, channels) if config.uses_grid else None
         self.name_network = GritNameNetwork(config, channels) if config.num_names else None
+        self.word_hints = GritWordHints(config, channels) if config.num_hints else None
         projects_regions = config.uses_regions and config.region_width != config.hidden_size
         self.region_proj = nn.Linear(config.region_width, config.hidden_size) if projects_regions else None
         self.caption_generator = GritCaptionGenerator(config)
@@ -154,6 +156,8 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             if image_embeddings is None:
                 image_embeddings = extracted_features.grid[:, 0]  # type: ignore[index]
             features = self.name_network(features, image_embeddings)
+        if self.word_hints is not None:
+            features = features._replace(hints=self.word_hints(image_embeddings))
         return features
 
     def get_logits(
@@ -166,6 +170,8 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
             lm_head: A faster stand-in for `self.lm_head`.
         """
         logits = (lm_head or self.lm_head)(hidden_states)
+        if self.word_hints is not None and features.hints is not None:
+            logits = self.word_hints.sway(logits, hidden_states, features.hints)
         return logits if self.name_network is None else self.name_network.point(logits, hidden_states, features)
 
     def get_emotion_logits(self, features: GritVisualFeatures) -> Tensor | None:

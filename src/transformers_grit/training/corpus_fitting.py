@@ -9,9 +9,10 @@ from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from .corpus import CaptionCorpus
 from .initial_model import with_image_options
-from .names import is_untaught, mark_familiar
+from .names import count_tokens, is_untaught, mark_familiar
 from .recipe import Recipe, Stage
 from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_token_ids, widest_beam
+from .word_meanings import start_from_meanings
 from .written_vocabulary import fit_word_rules
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def fit_to_corpus(
     if model.config.emotions:
         _check_emotions(model.config.emotions, corpus)
     vocabulary = recipe.vocabulary
-    if is_untaught(model, processor.tokenizer):
+    if is_new := is_untaught(model, processor.tokenizer):
         if model.config.num_names and vocabulary.tokenizer:
             raise ValueError("model.names are copied as whole words, so they can't go with vocabulary.tokenizer.")
         current = processor.tokenizer if model.config.num_names else None
@@ -41,7 +42,10 @@ def fit_to_corpus(
     else:
         tokenizer = adapt_vocabulary(model, processor, corpus.captions(), **vocabulary.model_dump()).tokenizer
     if model.name_network is not None and not recipe.lora:  # an adapter holds no buffers
-        mark_familiar(model.name_network, tokenizer, corpus.captions())
+        uses = count_tokens(tokenizer, corpus.captions())
+        mark_familiar(model.name_network, uses)
+        if is_new:
+            start_from_meanings(model, tokenizer, {token for token in uses if uses[token] >= vocabulary.min_count})
     counts = TokenCounts.of(tokenizer, corpus.captions())
     _report_words(counts, len(tokenizer))
     _fit_length(

@@ -26,8 +26,11 @@ def fill_names(model: Any, names: Sequence[str], tokenizer: Any) -> None:
     network.token_ids.copy_(torch.tensor(tokenizer.convert_tokens_to_ids(list(names))))
 
 
-def mark_familiar(network: Any, tokenizer: Any, captions: Iterable[str]) -> None:
-    counts = Counter(token for caption in captions for token in tokenizer(caption, verbose=False).input_ids)
+def count_tokens(tokenizer: Any, captions: Iterable[str]) -> Counter[int]:
+    return Counter(token for caption in captions for token in tokenizer(caption, verbose=False).input_ids)
+
+
+def mark_familiar(network: Any, counts: Counter[int]) -> None:
     network.is_familiar |= torch.tensor([counts[token] >= FAMILIAR_COUNT for token in network.token_ids.tolist()])
 
 
@@ -40,13 +43,13 @@ def is_untaught(model: Any, tokenizer: Any) -> bool:
 def unfamiliar_names(network: Any, tokenizer: Any, captions: Iterable[str]) -> set[str]:
     """The names in these captions whose tokens training has hardly seen."""
     unfamiliar = set(network.token_ids[~network.is_familiar].tolist())
-    used = {token for caption in captions for token in tokenizer(caption, verbose=False).input_ids}
-    return set(tokenizer.convert_ids_to_tokens(sorted(used & unfamiliar)))
+    return set(tokenizer.convert_ids_to_tokens(sorted(count_tokens(tokenizer, captions).keys() & unfamiliar)))
 
 
-def move_names(network: Any, new_ids: dict[int, int]) -> None:
+def move_names(model: Any, new_ids: dict[int, int]) -> None:
     """Follow a change of vocabulary. A name that it has lost is still read, but can't be written."""
-    network.token_ids.copy_(torch.tensor([new_ids.get(token, NO_TOKEN) for token in network.token_ids.tolist()]))
+    for part in filter(None, (model.name_network, model.word_hints)):
+        part.token_ids.copy_(torch.tensor([new_ids.get(token, NO_TOKEN) for token in part.token_ids.tolist()]))
 
 
 def draw_leads(network: Any, image_embeddings: Tensor, input_ids: Tensor, share: float) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..model.swin import GritSwin
 from .recipe import Stage
 
-GENERATOR_MODULES = ("region_proj", "name_network", "caption_generator", "lm_head")
+GENERATOR_MODULES = ("region_proj", "name_network", "word_hints", "caption_generator", "lm_head")
 
 
 def model_parts(model: Any) -> dict[str, list[nn.Module]]:

@@ -137,8 +137,7 @@ def _move_rows(model: Any, old: Any, new: Any) -> None:
             model.get_output_embeddings().weight[target] = outputs[source]
         for stop in {JOINER + sign for sign in FULL_STOPS} & (new_ids.keys() - old_ids.keys()):
             model.get_output_embeddings().weight[new_ids[stop]] = outputs[old.eos_token_id]
-    if model.name_network is not None:
-        move_names(model.name_network, {source: target for target, source in rows.items()})
+    move_names(model, {source: target for target, source in rows.items()})
     logger.info("Vocabulary: %d tokens, of which %d are new.", len(new), len(new) - len(rows))
 
 

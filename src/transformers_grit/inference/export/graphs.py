@@ -16,7 +16,7 @@ from ...model.generation_grit import PROCESSORS, beyond_release_search, resolve_
 
 # The other logits processors branch on the tokens in Python, which a graph can't record.
 TRACEABLE_PROCESSORS = ("repetition_penalty", "no_repeat_words")
-COPIED_FEATURES = ("names", "name_ids", "lead", "lead_ids")  # what a model with names reads beside keys and values
+COPIED_FEATURES = ("names", "name_ids", "lead", "lead_ids", "hints")  # read beside keys and values
 
 Tensors = dict[str, Tensor]
 
@@ -84,8 +84,7 @@ class Encoder(Graph):
         for layer, memories in enumerate(memory.layers):
             for name, (keys, values, _) in memories.items():
                 outputs[f"{name}_keys_{layer}"], outputs[f"{name}_values_{layer}"] = keys, values
-        if features.names is not None:
-            outputs.update({name: getattr(features, name) for name in COPIED_FEATURES})
+        outputs.update({name: part for name in COPIED_FEATURES if (part := getattr(features, name)) is not None})
         if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
             outputs["emotion"] = emotion_logits.argmax(-1)
         return outputs
