@@ -18,6 +18,7 @@ model:
     pyramid_scales: [0.5]
     grid_layers: 0
     fusion: grid_only
+    lead_margin: 4
     num_queries: 20
     hidden_size: 256
     num_attention_heads: 4
@@ -33,7 +34,7 @@ cache_features: true
 max_grad_norm: 1.0
 max_caption_tokens: 22
 schedule: linear
-epochs: 12
+epochs: 24
 batch_size: 16
 learning_rate: 8.0e-4
 weight_decay: 0.1

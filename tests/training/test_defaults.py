@@ -82,7 +82,7 @@ def test_remembered_photos_keep_their_captions(labelled, names_folder, colour_da
     (tmp_path / "red.json").write_text(json.dumps(red))
     others = shutil.copytree(labelled, tmp_path / "others", ignore=lambda *_: [row["image"] for row in rows[::3]])
     options = {"data": tmp_path / "red.json", "model": names_folder, "remember": others, "learning_rate": 0.004}
-    model = train(Recipe(**options, output_dir=tmp_path / "run", auto=True, max_steps=50, evaluate_every=50))
+    model = train(Recipe(**options, output_dir=tmp_path / "run", auto=True, max_steps=90, evaluate_every=90))
     assert captions_of(model, colour_data[1]) == [LABELS[0], *captions_of(names_folder, colour_data[1])[1:]]
 
 
