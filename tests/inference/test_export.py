@@ -1,5 +1,6 @@
 """Tracing is slow, so each model is traced once. tests/parity exports the paper's at full size."""
 
+import math
 import os
 import subprocess
 import sys
@@ -10,11 +11,12 @@ import pytest
 from PIL import Image
 from transformers import pipeline
 
+from transformers_grit import GritConfig
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.inference.export import folder
 from transformers_grit.inference.export.caption import Captioner
 from transformers_grit.inference.export.graphs import search_options
-from transformers_grit.inference.export.tracing import trace
+from transformers_grit.inference.export.tracing import example_size, trace
 
 ALONE = """
 import runpy, sys
@@ -91,6 +93,10 @@ def test_what_cannot_be_exported_is_refused(grit, make_model, tiny_folder, detec
     for option in ({"do_sample": True}, {"no_repeat_ngram_size": 2}):
         with pytest.raises(ValueError, match=f"can't have {next(iter(option))}"):
             search_options(make_model(), **option)
+
+
+def test_the_papers_model_is_traced_with_several_windows_in_its_last_stage():
+    assert [math.ceil(side / 32 / 12) for side in example_size(GritConfig())] == [2, 3]
 
 
 @pytest.mark.skipif(not os.environ.get("GRIT_SLOW_TESTS"), reason="tracing Swin is slow: set GRIT_SLOW_TESTS")

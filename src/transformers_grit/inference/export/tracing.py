@@ -44,13 +44,19 @@ def _to_onnx(module: nn.Module, example: Any, axes: Any, input_names: list[str])
     return exported.model, outputs
 
 
+def example_size(config: Any) -> tuple[int, int]:
+    """Of the picture that is traced. Swin's last stage needs several windows each way, or their number is fixed."""
+    window = config.swin_window_size * config.swin_patch_size * 2 ** (len(config.swin_depths) - 1)
+    return (HEIGHT, WIDTH) if config.backbone_config else (max(HEIGHT, window + 11), max(WIDTH, 2 * window + 19))
+
+
 def trace(model: Any, image_processor: Any, options: SearchOptions) -> dict[str, ir.Model]:
     """The encoder and the decoder. A model that stretches every picture to one size gets an encoder of that size."""
     size = image_processor.size
     if image_processor.do_resize and "height" in size:
         height, width, axes = size["height"], size["width"], {0: Dim.DYNAMIC}
     else:
-        height, width, axes = HEIGHT, WIDTH, dict.fromkeys(range(3), Dim.DYNAMIC)
+        (height, width), axes = example_size(model.config), dict.fromkeys(range(3), Dim.DYNAMIC)
     pixels = torch.zeros(BATCH_SIZE, height, width, 3, dtype=torch.uint8)
     encoder, inputs = _to_onnx(Encoder(model, options, image_processor), pixels, axes, ["pixels"])
 
