@@ -3,6 +3,7 @@ import torch
 from transformers import pipeline
 
 from transformers_grit.data import EMOTIONS, CaptionCollator
+from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
 from transformers_grit.training import train
 from transformers_grit.training.caption_objectives import CiderReward, CrossEntropy, SelfCritical
@@ -70,6 +71,16 @@ def test_self_critical_loss_is_the_papers_over_the_tokens_that_can_be_drawn(make
         objective(batch)["caption"] / objective.counts(batch)["caption"], expected, atol=1e-6, rtol=1e-2
     )
     assert len(encoded) == 1
+
+
+def test_self_critical_training_of_a_model_with_names_keeps_its_cross_entropy(names_folder, pictures):
+    model, processor = load_captioner(str(names_folder), "cpu")
+    inputs = CaptionCollator(processor)([{"image": picture, "captions": ["a red square"]} for picture in pictures[:3]])
+    batch = {**inputs, "image_index": torch.arange(3), "references": CORPUS}
+    objective, plain = SelfCritical(model, processor.tokenizer, reward_by_spelling, 2), CrossEntropy(model)
+    assert objective.weights == {"caption": 1.0, "cross_entropy": 0.1}
+    assert objective.counts(batch)["cross_entropy"] == plain.counts(batch)["caption"]
+    torch.testing.assert_close(objective(batch)["cross_entropy"], plain(batch)["caption"])
 
 
 def test_a_grounded_model_learns_captions_and_emotions(make_recipe, read_log, tmp_path, colour_data):

@@ -19,6 +19,12 @@ from .objective import Objective
 
 END = "<eos>"
 LENGTH_GROUPS = 3
+# CIDEr rewards nouns. With nothing to hold it back, a model that can point at names ends up listing them.
+CROSS_ENTROPY_WITH_NAMES = 0.1
+
+
+def _count_targets(batch: Batch) -> int:
+    return int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
 
 
 class CaptionObjective(Objective):
@@ -51,22 +57,8 @@ class CaptionObjective(Objective):
         assert features.image_embeddings is not None
         return network.led_by(features, draw_leads(network, features.image_embeddings, input_ids, self.lead_share))
 
-    def emotion_counts(self, batch: Batch) -> dict[str, float]:
-        return {"emotion": int((batch["emotion_labels"] != IGNORE_INDEX).sum())} if "emotion" in self.weights else {}
-
-    def emotion_terms(self, features: GritVisualFeatures, batch: Batch) -> dict[str, Tensor]:
-        if "emotion" not in self.weights:
-            return {}
-        logits = self.model.get_emotion_logits(features)[batch["image_index"]]
-        return {"emotion": F.cross_entropy(logits.float(), batch["emotion_labels"], reduction="sum")}
-
-
-class CrossEntropy(CaptionObjective):
-    def counts(self, batch: Batch) -> dict[str, float]:
-        return {"caption": int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())} | self.emotion_counts(batch)
-
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        features = self.encode(batch)
+    def cross_entropy(self, features: GritVisualFeatures, batch: Batch) -> Tensor:
+        """Summed over the tokens of the batch's captions."""
         memory = self.model.caption_generator.project(features)
         lengths, order = (batch["labels"] != IGNORE_INDEX).sum(1).sort(stable=True)
         read = self.input_dropout.of_words(batch["input_ids"], self.model.config)
@@ -81,7 +73,25 @@ class CrossEntropy(CaptionObjective):
                 input_ids = written.where(written == own.features.lead_ids[:, None], input_ids)
             logits = self.model(visual_memory=own, input_ids=input_ids).logits
             sums.append(F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="sum"))
-        return {"caption": torch.stack(sums).sum()} | self.emotion_terms(features, batch)
+        return torch.stack(sums).sum()
+
+    def emotion_counts(self, batch: Batch) -> dict[str, float]:
+        return {"emotion": int((batch["emotion_labels"] != IGNORE_INDEX).sum())} if "emotion" in self.weights else {}
+
+    def emotion_terms(self, features: GritVisualFeatures, batch: Batch) -> dict[str, Tensor]:
+        if "emotion" not in self.weights:
+            return {}
+        logits = self.model.get_emotion_logits(features)[batch["image_index"]]
+        return {"emotion": F.cross_entropy(logits.float(), batch["emotion_labels"], reduction="sum")}
+
+
+class CrossEntropy(CaptionObjective):
+    def counts(self, batch: Batch) -> dict[str, float]:
+        return {"caption": _count_targets(batch)} | self.emotion_counts(batch)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        features = self.encode(batch)
+        return {"caption": self.cross_entropy(features, batch)} | self.emotion_terms(features, batch)
 
 
 class CiderReward:
@@ -124,14 +134,18 @@ class SelfCritical(CaptionObjective):
         self.reward = reward
         self.num_samples = num_samples
         self.max_new_tokens = model.generation_config.max_new_tokens or 20
+        if model.name_network is not None:
+            self.weights["cross_entropy"] = CROSS_ENTROPY_WITH_NAMES
 
     def counts(self, batch: Batch) -> dict[str, float]:
         samples = len(batch["references"]) * self.num_samples
-        return {"caption": samples, "reward": samples} | self.emotion_counts(batch)
+        anchor = {"cross_entropy": _count_targets(batch)} if "cross_entropy" in self.weights else {}
+        return {"caption": samples, "reward": samples} | anchor | self.emotion_counts(batch)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config = self.model.config
         features = self.encode(batch)
+        anchor = {"cross_entropy": self.cross_entropy(features, batch)} if "cross_entropy" in self.weights else {}
         if self.lead_share:
             first_captions = torch.searchsorted(batch["image_index"], batch["image_index"].unique())
             features = self.led(features, batch["input_ids"][first_captions, 1:])
@@ -153,7 +167,7 @@ class SelfCritical(CaptionObjective):
             logits.flatten(0, 1).float(), targets.flatten(), ignore_index=config.pad_token_id, reduction="none"
         )
         loss = (advantages * surprisals.view_as(targets).sum(1)).sum() / self.max_new_tokens
-        return {"caption": loss, "reward": rewards.sum()} | self.emotion_terms(features, batch)
+        return {"caption": loss, "reward": rewards.sum()} | anchor | self.emotion_terms(features, batch)
 
     def _draw(self, features: GritVisualFeatures) -> Tensor:
         # Autocast would keep the weights that it casts without gradients, and reuse them in the pass that needs them.
