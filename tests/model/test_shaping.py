@@ -238,6 +238,8 @@ def test_a_model_with_names_is_led_to_a_mention_and_not_to_an_exclusion(make_mod
     others = [name for name in names if name != lead][:2]
     assert [tokens[token] for token in copyable(mention=[*others, "okapi"])] == others
     assert copyable(exclude=[lead])[0] == NO_TOKEN
+    model.name_network.is_familiar[:] = True
+    assert copyable(mention=others[:1])[0] == NO_TOKEN
 
 
 def test_without_a_calibration_confidence_is_the_mean_probability(captioner, pictures):

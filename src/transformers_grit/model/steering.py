@@ -139,7 +139,10 @@ class Steering:
     def _with_leads(
         self, features: GritVisualFeatures, required: Sequence[Sequence[int]], excluded: list[int]
     ) -> GritVisualFeatures:
-        """A name that training never showed can be written only by copying, so a required one becomes a lead."""
+        """A name that training never showed can be written only by copying, so a required one becomes a lead.
+
+        A familiar one does not, as that would make it the subject: "a pillow is staring at the camera".
+        """
         network = self.model.name_network
         if network is None or features.lead_ids is None:
             return features
@@ -149,8 +152,7 @@ class Steering:
         for row, tokens in enumerate(required):
             names = torch.isin(network.token_ids, network.token_ids.new_tensor(tokens)).nonzero()[:, 0].tolist()
             unfamiliar = [name for name in names if not network.is_familiar[name]]
-            leads = unfamiliar or (names[:1] if parts.lead_ids[row] == NO_TOKEN else [])
-            for rank, name in enumerate(leads[: parts.names.shape[1] + 1]):
+            for rank, name in enumerate(unfamiliar[: parts.names.shape[1] + 1]):
                 led = network.led_by(features, network.token_ids.new_tensor([name]))
                 if rank == 0:
                     parts.lead[row], parts.lead_ids[row] = led.lead[0], led.lead_ids[0]
