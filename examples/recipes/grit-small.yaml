@@ -1,4 +1,4 @@
-# The default model. examples/calibrate.py then fits its word boxes and its confidence.
+# The default model. examples/finish.py then fits its word boxes and its confidence.
 output_dir: runs/grit-small
 data:
   - data/coco
@@ -48,3 +48,9 @@ stages:
     hide_channels: 0.15
     hide_words: 0.1
     evaluate_every: 10000  # only at the end
+  - objective: self_critical
+    max_steps: 300
+    learning_rate: 7.0e-5
+    warmup_steps: 20
+    hide_features: 0.5
+    hide_channels: 0.15
