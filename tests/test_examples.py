@@ -192,3 +192,8 @@ def test_fitting_boxes_and_a_confidence(run_example, names_folder, box_data, col
         data / "images/0.png", output_confidence=True
     )
     assert 0 < result["confidence"] < 1
+
+    run_example("finish.py", names_folder, data, colour_data[1], "--output", tmp_path / "all")
+    finished, start = (load_captioner(str(folder), "cpu")[0] for folder in (tmp_path / "all", names_folder))
+    for name in ("lm_head.weight", "word_locator.links", "confidence_head.caption_weights"):
+        assert not finished.state_dict()[name].equal(start.state_dict()[name])
