@@ -44,7 +44,7 @@ def test_the_projects_card_is_the_default_models():
 
 @each_model
 def test_the_bundle_is_small_and_carries_its_card(ours):
-    assert sum(path.stat().st_size for path in ours.bundle.iterdir()) <= 30e6
+    assert sum(path.stat().st_size for path in ours.bundle.iterdir()) <= {SMALL: 30e6, MINI: 25e6}[ours]
     metadata = ModelCard.load(ours.bundle / bundled.CARD).data
     assert (metadata.license, metadata.datasets, metadata.eval_results) == ("cc-by-nc-4.0", None, None)
 
