@@ -33,8 +33,8 @@ def captions_of(model, folder):
 
 
 def test_labels_are_learned_as_written_and_the_run_shows_it(grit, labelled, names_folder, colour_data, tmp_path):
-    # So narrow a model needs a higher rate than a real one.
-    options = ["--learning-rate", 0.004, "--max-steps", 50, "--evaluate-every", 25]
+    # So narrow a model needs a higher rate than a real one. Near step 50, a CPU's rounding still decides a caption.
+    options = ["--learning-rate", 0.004, "--max-steps", 150, "--evaluate-every", 75]
     run = grit("train", "--data", labelled, "--model", names_folder, "--output-dir", tmp_path, *options)
     assert not run.error and captions_of(tmp_path / "model", colour_data[1]) == LABELS
     assert ["exact", "0.000", "1.000"] in [line.split() for line in run.err.splitlines()]
