@@ -141,7 +141,7 @@ def caption(
         model = str(destination.model.folder())
     else:
         destination.model = bundled_model(model)
-    captioner, processor = load_captioner(model, processes.device(device), dtype, own_names)
+    captioner, processor = load_captioner(model, processes.device(device), dtype, own_names, boxes=options.words)
     reading = {"workers": workers, "timeout": timeout, "max_bytes": int(max_download_mb * 1e6)}
     job = caption_job(captioner, processor, library, destination, options, batch_size, **reading)
     run_job(job, processes, "Captioning")

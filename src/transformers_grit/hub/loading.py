@@ -26,6 +26,7 @@ from .weights import load_whole_model
 logger = logging.getLogger(__name__)
 
 BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # x86's two, and ARM's
+BOX_WEIGHTS = ("extractor.region_network.", "word_locator.")
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 JSON_FILES = (
     *("config.json", "generation_config.json", "model.safetensors.index.json"),
@@ -46,16 +47,28 @@ class StoredModel(NamedTuple):
 
     source: str
     config: GritConfig
+    left_out: tuple[str, ...] = ()  # how the names of the stored weights start that `config` has no use for
 
 
-def find_model(name: str | None) -> StoredModel:
+def find_model(name: str | None, boxes: bool = True) -> StoredModel:
     """The GRIT model that `name` stands for; see `load_captioner`. This is where its config is read."""
     source = _locate(name)
-    return StoredModel(source, _read_config(source))
+    fields = _read_config(source)
+    left_out: tuple[str, ...] = ()
+    if not boxes and fields.get("fusion") == "grid_only" and fields.get("region_config"):
+        fields, left_out = fields | {"region_config": None, "word_locator": False}, BOX_WEIGHTS
+    try:
+        return StoredModel(source, GritConfig.from_dict(fields), left_out)
+    except StrictDataclassError as error:
+        raise ValueError(f"The config of {source} is not valid: {' '.join(str(error).split())}") from error
 
 
 def load_captioner(
-    name: str | None, device: str | None = None, dtype: str | None = None, names: Sequence[str] = ()
+    name: str | None,
+    device: str | None = None,
+    dtype: str | None = None,
+    names: Sequence[str] = (),
+    boxes: bool = True,
 ) -> tuple[GritForCaptioning, GritProcessor]:
     """Load a captioner in eval mode, with its processor. The folder's own code is never run.
 
@@ -65,8 +78,9 @@ def load_captioner(
         device: As PyTorch names it. The default is the accelerator, if there is one.
         dtype: One of `DTYPES`, or "int8" for the CPU. The default is that of the saved weights.
         names: Further names that it may use; see `add_names`.
+        boxes: If false, a detector that only gives word boxes is left out, and the model loads sooner.
     """
-    stored = find_model(name)
+    stored = find_model(name, boxes)
     if stored.config.is_detector:
         raise ValueError(
             f"{stored.source} is a detector. `grit detect` runs it, and `grit train` makes a captioner of it."
@@ -93,7 +107,7 @@ def load_detector(
 
 def load_model(stored: StoredModel, device: str | None = None, dtype: str | None = None) -> tuple[Any, Any]:
     """A captioner and its processor, or a detector and its image processor."""
-    source, config = stored
+    source, config = stored.source, stored.config
     if config.is_detector:
         return _load(GritForObjectDetection, stored, device, dtype), _load_processor(GritImageProcessor, source)
     model, processor = _load(GritForCaptioning, stored, device, dtype), _load_processor(GritProcessor, source)
@@ -113,7 +127,8 @@ def _load(model_class: Any, stored: StoredModel, device: str | None, dtype: str 
     target, precision = _usable_device(device), "auto" if dtype is None else DTYPES[dtype]
     if precision == torch.bfloat16 and target.type == "cpu" and not _cpu_has_bfloat16():
         logger.warning("This CPU has no bfloat16 instructions, so bfloat16 will be slow. Use float32 or int8.")
-    return load_whole_model(model_class, stored.source, config=stored.config, dtype=precision).to(target)
+    model = load_whole_model(model_class, stored.source, stored.left_out, config=stored.config, dtype=precision)
+    return model.to(target)
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -168,7 +183,7 @@ def _locate(name: str | None) -> str:
     return name
 
 
-def _read_config(source: str) -> GritConfig:
+def _read_config(source: str) -> dict[str, Any]:
     try:
         with quiet_retries():
             fields, _ = PreTrainedConfig.get_config_dict(source)
@@ -180,7 +195,4 @@ def _read_config(source: str) -> GritConfig:
         ) from error
     if fields.get("model_type") != GritConfig.model_type:
         raise ValueError(f"{source} is not a GRIT model: its model_type is {fields.get('model_type')!r}.")
-    try:
-        return GritConfig.from_dict(fields)
-    except StrictDataclassError as error:
-        raise ValueError(f"The config of {source} is not valid: {' '.join(str(error).split())}") from error
+    return fields

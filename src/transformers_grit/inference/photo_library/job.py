@@ -110,6 +110,8 @@ class Job:
 def fingerprint(model: Any) -> str:
     """Tells one model's weights from another's, wherever they are stored and without reading them all."""
     digest = hashlib.sha256()
-    for parameter in model.parameters():
-        digest.update(parameter.detach().flatten()[:256].float().cpu().numpy().tobytes())
+    for name, parameter in model.named_parameters():
+        # A detector that captions don't read is loaded only for boxes.
+        if model.config.is_detector or model.config.uses_regions or not name.startswith("extractor.region_network."):
+            digest.update(parameter.detach().flatten()[:256].float().cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
