@@ -16,6 +16,7 @@ from transformers_grit.hub.loading import load_captioner
 from transformers_grit.inference.export import folder
 from transformers_grit.inference.export.caption import Captioner
 from transformers_grit.inference.export.graphs import search_options
+from transformers_grit.inference.export.int8 import quantize_backbone
 from transformers_grit.inference.export.tracing import example_size, trace
 
 ALONE = """
@@ -79,6 +80,14 @@ def test_int8_is_standard_and_does_not_depend_on_the_batch(export_names, colours
     for picture, row, expected in zip(pictures, rounded(pictures), exact(pictures), strict=True):
         assert row == pytest.approx(rounded([picture])[0], abs=1e-4)
         assert row == pytest.approx(expected, abs=0.2)
+
+
+def test_int8_spares_the_blocks_that_are_named(names_graphs):
+    def products(*exact):
+        quantize_backbone(encoder := names_graphs["encoder"].clone(), exact)
+        return sum(node.op_type == "MatMulInteger" for node in encoder.graph)
+
+    assert products() - products("extractor.backbone.model.encoder.layers.0") == 6
 
 
 def test_a_wrong_export_is_not_kept(export_names, tmp_path):

@@ -11,13 +11,13 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from .cpu_decoder import fused_decoder
-from .cpu_int8 import quantize
+from .cpu_int8 import fragile_layers, quantize
 from .cpu_layers import FAST_BLOCKS, FastLinear
 from .decoding import Decoder, PlainDecoder
 from .fusion import GritFusion
 from .layers import GritAttention, GritFeedForward
 
-__all__ = ["quantize", "search_decoder", "speed_up"]
+__all__ = ["fragile_layers", "quantize", "search_decoder", "speed_up"]
 
 # A CPU gains nothing from larger batches in the extractor, and loses once they outgrow its caches.
 PIXELS_AT_ONCE = 384 * 640

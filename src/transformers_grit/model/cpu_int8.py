@@ -26,6 +26,19 @@ def _try_int8(matrix: Tensor) -> Tensor:
     return GritInt8Linear(linear).with_one_scale(matrix, gelu=True)
 
 
+def fragile_layers(model: Any) -> list[str]:
+    """The names of the backbone's blocks that stay in fp32: in a model with names, the first quarter.
+
+    Names are ranked by cosines that differ in the third digit, and a ViT magnifies what its first blocks get wrong.
+    """
+    if not model.config.num_names:
+        return []
+    lists = model.extractor.backbone.named_modules(prefix="extractor.backbone")
+    blocks = [(name, module) for name, module in lists if isinstance(module, nn.ModuleList)]
+    name, longest = max(blocks, key=lambda named: len(named[1]))
+    return [f"{name}.{index}" for index in range(len(longest) // 4)]
+
+
 def quantize(model: Model) -> Model:
     """A copy of a captioner or detector for inference on the CPU, whose extractor's linear layers run in int8.
 
@@ -41,10 +54,11 @@ def quantize(model: Model) -> Model:
         logger.warning("This PyTorch lacks oneDNN's int8 operators, so the model stays in float32.")
         return copy.deepcopy(model).eval().requires_grad_(False)
     modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
+    exact = {module for name in fragile_layers(model) for module in model.get_submodule(name).modules()}
+    linears = [module for module in modules if type(module) in (nn.Linear, FastLinear) and module not in exact]
+    by_token = getattr(model, "name_network", None) is not None  # see `fragile_layers`
     # `deepcopy` takes what its memo holds for an object in place of a copy.
-    replacements = {
-        id(module): GritInt8Linear(module) for module in modules if type(module) in (nn.Linear, FastLinear)
-    }
+    replacements = {id(linear): GritInt8Linear(linear, by_token) for linear in linears}
     quantized: Any = copy.deepcopy(model, replacements)
     for name, weight in quantized.named_parameters():
         if DECODER_WEIGHTS.fullmatch(name) and weight.ndim == 2:

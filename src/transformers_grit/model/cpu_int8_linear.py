@@ -15,8 +15,7 @@ from .cpu_products import INT8_AS_CONVOLUTION, activation
 
 # Without VNNI, a CPU adds two 8-bit products in 16 bits. Weights of 7 bits keep that from saturating.
 WEIGHT_LIMIT = 63
-INPUT_LIMIT = 127
-INPUT_ZERO = 128
+INPUT_STEPS = 254  # one is left over, for rounding the zero point
 SMALLEST_RANGE = 1e-12
 # Added to a small number, this leaves it rounded in a float's lowest byte, which is far faster to take than a cast.
 ROUNDER = 3 * 2**22
@@ -29,16 +28,18 @@ AS_FLOATS = (*UNSCALED, torch.float32)  # the output
 class GritInt8Linear(nn.Module):
     """A linear layer with a scale for each output.
 
-    The inputs of a layer that narrows have a scale for each token, as an MLP's inner values have outliers. Any other
-    layer has one for all that it is given, which oneDNN applies within the product; so give it one image at a time.
+    The inputs of a layer that narrows have a scale for each token, as an MLP's inner values have outliers. Unless
+    `by_token`, any other has one for all that it is given, which oneDNN applies within the product; so give it one
+    image at a time.
     """
 
     integers: Tensor
     scales: Tensor
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, by_token: bool = False) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.by_token = by_token or self.out_features < self.in_features
         self.bias = None if linear.bias is None else nn.Parameter(linear.bias.detach().clone(), requires_grad=False)
         self.register_state_dict_post_hook(_store_weight)
         self._take(linear.weight.detach())
@@ -83,31 +84,27 @@ class GritInt8Linear(nn.Module):
         if hidden_states.device.type != "cpu" or hidden_states.dtype != torch.float32:
             raise ValueError("An int8 model runs on the CPU, and its other layers stay in float32.")
         tokens = hidden_states.detach().reshape(-1, self.in_features).contiguous()
-        output = self.with_one_scale(tokens) if self.out_features >= self.in_features else self._by_token(tokens)
+        output = self._with_token_scales(tokens) if self.by_token else self.with_one_scale(tokens)
         return output.view(*hidden_states.shape[:-1], -1)
 
     def with_one_scale(self, tokens: Tensor, gelu: bool = False) -> Tensor:
         low, high = (float(end) for end in tokens.aminmax())
-        step = max(high - min(low, 0), -low, SMALLEST_RANGE) / (2 * INPUT_LIMIT)
+        step = max(high - min(low, 0), -low, SMALLEST_RANGE) / INPUT_STEPS
         zero = math.ceil(-min(low, 0) / step)
         shifted = torch.add(tokens.new_full((), ROUNDER + zero), tokens, alpha=1 / step)
         bias = self.weight_sums * (-zero * step)
         return self._product(shifted, step, bias if self.bias is None else bias.add_(self.bias), gelu)
 
     def of_gelu(self, tokens: Tensor) -> Tensor:
-        """For the output of a GELU, which this overwrites. Its least value is known, which saves a pass and a bit."""
-        steps = tokens.amax(1, keepdim=True).clamp_(min=0).sub_(LEAST_GELU).div_(2 * INPUT_LIMIT)
-        zeros = (-LEAST_GELU / steps).ceil_()  # so that the many values near zero are stored without an error
-        shifted = tokens.mul_(1 / steps).add_(zeros + ROUNDER)
-        return self._scaled(self._product(shifted, 1.0, None).addcmul_(zeros, self.weight_sums, value=-1), steps)
+        """For the output of a GELU, which this overwrites. Its least value is known, which saves a pass."""
+        return self._with_token_scales(tokens, LEAST_GELU, out=tokens)
 
-    def _by_token(self, tokens: Tensor) -> Tensor:
-        ranges = torch.maximum(tokens.amax(1, keepdim=True), -tokens.amin(1, keepdim=True))
-        steps = ranges.clamp_(min=SMALLEST_RANGE).div_(INPUT_LIMIT)
-        shifted = torch.addcmul(torch.full_like(tokens[:1], ROUNDER + INPUT_ZERO), tokens, 1 / steps)
-        return self._scaled(self._product(shifted, 1.0, self.weight_sums * -INPUT_ZERO), steps)
-
-    def _scaled(self, output: Tensor, steps: Tensor) -> Tensor:
+    def _with_token_scales(self, tokens: Tensor, least: float | None = None, out: Tensor | None = None) -> Tensor:
+        lows = tokens.amin(1, keepdim=True).clamp_(max=-SMALLEST_RANGE) if least is None else least
+        steps = tokens.amax(1, keepdim=True).clamp_(min=0).sub_(lows).div_(INPUT_STEPS)
+        zeros = (-lows / steps).ceil_()  # so that the many values near zero are stored without an error
+        shifted = torch.mul(tokens, 1 / steps, out=out).add_(zeros + ROUNDER)
+        output = self._product(shifted, 1.0, None).addcmul_(zeros, self.weight_sums, value=-1)
         return output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
 
     def _product(self, shifted: Tensor, step: float, bias: Tensor | None, gelu: bool = False) -> Tensor:

@@ -13,6 +13,7 @@ from transformers.dynamic_module_utils import get_relative_import_files
 from ...files import new_folder, require_unused
 from ...hub.bundled import SAMPLE_PHOTO
 from ...model import picture_sizes, pictures
+from ...model.cpu_inference import fragile_layers
 from ...model.model_card import CARD
 from ...model.pipeline_grit import GritCaptioningPipeline
 from . import caption
@@ -75,7 +76,7 @@ def export(model: Any, processor: Any, output: Path, int8: bool = False, **searc
         logger.info("Tracing the model. This can take some minutes.")
         graphs = trace(model, processor.image_processor, options)
         if int8:
-            quantize_backbone(graphs["encoder"])
+            quantize_backbone(graphs["encoder"], fragile_layers(model))
         for name, graph in graphs.items():
             ClearMetadataAndDocStringPass()(graph)  # it holds stack traces, with this machine's paths
             ir.save(graph, folder / f"{name}.onnx", external_data=f"{name}.onnx.data")
