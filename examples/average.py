@@ -1,4 +1,4 @@
-"""Average captioners that one run went through, which often scores better than any of them.
+"""Average captioners that come from one model, which often scores better than any of them.
 
 python examples/average.py runs/grit-mini/1-cross_entropy/model runs/grit-mini/model --output runs/averaged
 """
@@ -7,6 +7,7 @@ import argparse
 
 from transformers_grit.hub.folders import new_folder
 from transformers_grit.hub.loading import load_captioner
+from transformers_grit.model.model_card import CARD, plain_card
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("models", nargs="+")
@@ -24,3 +25,4 @@ mean.load_state_dict({name: sum(state.get(name, 0) for state in states) / len(st
 with new_folder(args.output) as folder:
     mean.save_pretrained(folder)
     processors[0].save_pretrained(folder)
+    plain_card(mean.config, args.models[0]).save(folder / CARD)  # it keeps the licence

@@ -1,6 +1,6 @@
-"""The steps between grit-small's training run and its bundled weights: lengthen, fit word boxes, and calibrate.
+"""The steps between grit-small's training and its bundled weights: lengthen, fit word boxes, and calibrate.
 
-python examples/finish.py runs/grit-small/model data/coco data/flickr8k --output runs/grit-small-final
+python examples/finish.py runs/grit-small-mean data/coco data/flickr8k --output runs/grit-small-final
 """
 
 import argparse

@@ -13,6 +13,7 @@ import torch
 from transformers_grit.data import CaptionCollator, load_split
 from transformers_grit.hub.folders import new_folder
 from transformers_grit.hub.loading import load_captioner
+from transformers_grit.model.model_card import CARD, plain_card
 
 # A place counts as much as a caption is likely to end there, plus this.
 LEAST_WEIGHT = 0.02
@@ -47,3 +48,4 @@ model.lm_head.weight[eos] += torch.linalg.solve(weighted @ states + ridge, weigh
 with new_folder(args.output) as folder:
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    plain_card(model.config, args.model).save(folder / CARD)  # it keeps the licence

@@ -172,6 +172,16 @@ def test_caption_recipes(name, tiny_folder, detector_folder, colour_data, tmp_pa
 
 
 @pytest.mark.filterwarnings("ignore:CIDEr on a single image")
+def test_averaging_self_critical_runs(run_example, names_folder, colour_data, tmp_path):
+    small = ["--data", colour_data[0], "--cache-dir", tmp_path / "features", "--max-steps", 2, "--warmup-steps", 0]
+    run_example("average_runs.py", names_folder, "--output", tmp_path / "mean", *small)
+    folders = [tmp_path / "mean", *(tmp_path / f"mean-run-{number}/model" for number in (1, 2, 3))]
+    mean, *runs = (load_captioner(str(folder), "cpu")[0].lm_head.weight for folder in folders)
+    assert not runs[1].equal(runs[2])
+    torch.testing.assert_close(mean, sum(runs) / 3, atol=1e-7, rtol=0)
+    assert "license: cc-by-nc-4.0" in (tmp_path / "mean/README.md").read_text()
+
+
 def test_fitting_boxes_and_a_confidence(run_example, names_folder, box_data, colour_data, tmp_path):
     data = shutil.copytree(box_data, tmp_path / "data")
     coco = json.loads((data / "annotations/instances_train.json").read_text())

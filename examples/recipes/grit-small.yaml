@@ -1,4 +1,4 @@
-# The default model. examples/finish.py then fits its word boxes and its confidence.
+# The default model's cross-entropy stage. Its card has the two commands that follow.
 output_dir: runs/grit-small
 data:
   - data/coco
@@ -37,20 +37,12 @@ max_grad_norm: 1.0
 max_caption_tokens: 22
 schedule: linear
 lead_share: 0.5
-stages:
-  - objective: cross_entropy
-    epochs: 7
-    batch_size: 16
-    learning_rate: 8.0e-4
-    weight_decay: 0.1
-    warmup_steps: 100
-    hide_features: 0.5
-    hide_channels: 0.15
-    hide_words: 0.1
-    evaluate_every: 10000  # only at the end
-  - objective: self_critical
-    max_steps: 300
-    learning_rate: 7.0e-5
-    warmup_steps: 20
-    hide_features: 0.5
-    hide_channels: 0.15
+epochs: 7
+batch_size: 16
+learning_rate: 8.0e-4
+weight_decay: 0.1
+warmup_steps: 100
+hide_features: 0.5
+hide_channels: 0.15
+hide_words: 0.1
+evaluate_every: 10000  # only at the end

@@ -6,7 +6,8 @@ from transformers_grit.data import EMOTIONS, CaptionCollator
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
 from transformers_grit.training import train
-from transformers_grit.training.caption_objectives import CiderReward, CrossEntropy, SelfCritical
+from transformers_grit.training.caption_objectives import CrossEntropy, SelfCritical
+from transformers_grit.training.rewards import CiderReward, RewardBySource
 
 CORPUS = [["a dog on the grass", "a big dog"], ["a cat with a red square", "the cat"], ["two blue circle"]]
 
@@ -25,6 +26,15 @@ def test_only_the_default_reward_cares_where_a_caption_ends(reward_eos):
     reward = CiderReward(CORPUS, reward_eos)
     finished, cut_off = reward(["a big dog", "a big dog"], [True, False], CORPUS[:1])
     assert finished > cut_off > 0 if reward_eos else finished == cut_off > 0
+
+
+def test_each_source_pays_by_its_own_frequencies():
+    dogs = [["a dog runs"], ["a dog sits"], ["a dog swims"]]
+    mixed = [["a dog eats"], ["a bus stops"], ["a cat sleeps"]]
+    captions, finished = ["a dog", "a dog runs", "a dog", "a dog eats"], [False] * 4
+    paid = RewardBySource([dogs, mixed], False)(captions, finished, [dogs[0], mixed[0]])
+    assert paid[0] == 0 < paid[2]
+    assert paid[2:] == CiderReward(mixed, False)(captions[2:], finished[2:], mixed[:1])
 
 
 @pytest.mark.parametrize("texts", [("一只狗在跑。", "猫睡觉", "一只狗"), ("ཁྱི་རྒྱུག", "ཞིམ", "ཁྱི"), ("ｲﾇｶﾞﾊｼﾙ", "ﾈｺ", "ｲﾇ")])
@@ -81,6 +91,9 @@ def test_self_critical_training_of_a_model_with_names_keeps_its_cross_entropy(na
     assert objective.weights == {"caption": 1.0, "cross_entropy": 0.1}
     assert objective.counts(batch)["cross_entropy"] == plain.counts(batch)["caption"]
     torch.testing.assert_close(objective(batch)["cross_entropy"], plain(batch)["caption"])
+    for share, weights in {0.5: {"cross_entropy": 0.5}, 0: {}}.items():
+        objective = SelfCritical(model, processor.tokenizer, reward_by_spelling, 2, keep_cross_entropy=share)
+        assert objective.weights == {"caption": 1.0} | weights
 
 
 def test_a_grounded_model_learns_captions_and_emotions(make_recipe, read_log, tmp_path, colour_data):

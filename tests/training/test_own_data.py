@@ -42,7 +42,7 @@ def test_fewer_words_than_beams_and_a_caption_without_any(quick_recipe, captione
     data, vocabulary = captioned(["cat", "dog", "cat", "?!", "dog", "cat"]), {"mode": "new", "min_count": 1}
     with pytest.raises(ValueError, match="num_samples is 5; this vocabulary allows 3"):
         train(quick_recipe(data=data, vocabulary=vocabulary, stages=[{}, {"objective": "self_critical"}]))
-    stages = [{}, {"objective": "self_critical", "num_samples": 3}]
+    stages = [{}, {"objective": "self_critical", "num_samples": 3, "reward_by_source": True}]
     folder = train(quick_recipe(data=data, vocabulary=vocabulary, stages=stages))
     assert "1, such as '?!'" in caplog.text
     assert "generated_text" in pipeline("image-to-text", model=str(folder))(data / "0.png")[0]

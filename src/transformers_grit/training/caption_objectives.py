@@ -1,6 +1,5 @@
 """Cross-entropy and self-critical training of a captioner."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -8,16 +7,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..evaluation.batches import Batch
-from ..metrics import CiderD, ptb_tokenize
-from ..metrics.unspaced import character_tokens, has_unspaced
 from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
 from ..model.pipeline_base import without_dropout
 from .input_dropout import InputDropout
 from .names import draw_leads
 from .objective import Objective
+from .rewards import Reward
 
-END = "<eos>"
 LENGTH_GROUPS = 3
 # CIDEr rewards nouns. With nothing to hold it back, a model that can point at names ends up listing them.
 CROSS_ENTROPY_WITH_NAMES = 0.1
@@ -94,29 +91,6 @@ class CrossEntropy(CaptionObjective):
         return {"caption": self.cross_entropy(features, batch)} | self.emotion_terms(features, batch)
 
 
-class CiderReward:
-    """CIDEr-D with the training captions' document frequencies.
-
-    With `reward_eos`, the end of a caption counts as a word. Without it, as in the paper, a model gains by stopping
-    in mid-phrase.
-    """
-
-    def __init__(self, corpus: Iterable[Sequence[str]], reward_eos: bool) -> None:
-        self.reward_eos = reward_eos
-        self.scorer = CiderD.from_references([self._words(caption) for caption in captions] for captions in corpus)
-
-    def __call__(self, captions: list[str], finished: list[bool], references: list[list[str]]) -> list[float]:
-        """Each image has equally many consecutive `captions`, and one list of `references`."""
-        prepared = [self.scorer.prepare([self._words(text) for text in texts]) for texts in references]
-        per_image = len(captions) // len(references)
-        candidates = [self._words(*sample) for sample in zip(captions, finished, strict=True)]
-        return self.scorer.score(candidates, [item for item in prepared for _ in range(per_image)])
-
-    def _words(self, caption: str, finished: bool = True) -> list[str]:
-        tokenize = character_tokens if has_unspaced(caption) else ptb_tokenize
-        return tokenize(caption) + ([END] if finished and self.reward_eos else [])
-
-
 class SelfCritical(CaptionObjective):
     """Draws captions by beam search, and moves towards those whose reward is above their image's mean."""
 
@@ -124,18 +98,21 @@ class SelfCritical(CaptionObjective):
         self,
         model: Any,
         tokenizer: Any,
-        reward: CiderReward,
+        reward: Reward,
         num_samples: int,
         input_dropout: InputDropout | None = None,
         lead_share: float = 0,
+        keep_cross_entropy: float | None = None,
     ) -> None:
         super().__init__(model, input_dropout, lead_share)
         self.tokenizer = tokenizer
         self.reward = reward
         self.num_samples = num_samples
         self.max_new_tokens = model.generation_config.max_new_tokens or 20
-        if model.name_network is not None:
-            self.weights["cross_entropy"] = CROSS_ENTROPY_WITH_NAMES
+        if keep_cross_entropy is None and model.name_network is not None:
+            keep_cross_entropy = CROSS_ENTROPY_WITH_NAMES
+        if keep_cross_entropy:
+            self.weights["cross_entropy"] = keep_cross_entropy
 
     def counts(self, batch: Batch) -> dict[str, float]:
         samples = len(batch["references"]) * self.num_samples

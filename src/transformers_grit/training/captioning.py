@@ -15,7 +15,7 @@ from ..evaluation.batches import Batch, Row
 from ..hub.loading import load_captioner
 from ..model.processing_grit import GritProcessor
 from .batches import TrainingBatches
-from .caption_objectives import CiderReward, CrossEntropy, SelfCritical
+from .caption_objectives import CrossEntropy, SelfCritical
 from .corpus import CaptionCorpus, Data, joined
 from .corpus_fitting import fit_to_corpus
 from .defaults import after_reading, has_fixed_labels
@@ -28,6 +28,7 @@ from .names import is_untaught, unfamiliar_names
 from .objective import Objective
 from .recipe import Recipe, Stage
 from .remembering import photos_to_remember, with_captions
+from .rewards import CiderReward, RewardBySource
 from .validation import Validation, caption_rows, report_change, score_validation, validate
 
 
@@ -70,6 +71,8 @@ class CaptionTraining:
         for stage in recipe.resolved_stages():
             if not isinstance(corpus.train, Dataset) and (stage.cache_features or stage.max_steps is None):
                 raise ValueError("A stream has no known length or order: set max_steps, and don't set cache_features.")
+            if stage.reward_by_source and not isinstance(corpus.train, Dataset):
+                raise ValueError("reward_by_source reads all captions first, which a stream does not allow.")
         adapter = Adapter.of(model, str(recipe.model.pretrained), bool(recipe.push_to_hub)) if recipe.lora else None
         training = cls(recipe, accelerator, corpus, model, processor, adapter=adapter)
         if recipe.remember:
@@ -158,9 +161,13 @@ class CaptionTraining:
         input_dropout = InputDropout(stage.hide_features, stage.hide_channels, stage.hide_words)
         if stage.objective == "cross_entropy":
             return CrossEntropy(self.model, input_dropout, stage.lead_share)
-        reward = CiderReward(self.corpus.references(), stage.reward_eos)
-        tokenizer = self.processor.tokenizer
-        return SelfCritical(self.model, tokenizer, reward, stage.num_samples, input_dropout, stage.lead_share)
+        reward = (
+            RewardBySource(self.corpus.references_by_source(), stage.reward_eos)
+            if stage.reward_by_source
+            else CiderReward(self.corpus.references(), stage.reward_eos)
+        )
+        options = (stage.num_samples, input_dropout, stage.lead_share, stage.keep_cross_entropy)
+        return SelfCritical(self.model, self.processor.tokenizer, reward, *options)
 
     def _cache(self, stage: Stage, dataset: Data | None) -> FeatureCache | None:
         if not stage.cache_features or not isinstance(dataset, Dataset):

@@ -84,6 +84,7 @@ def _warn_of_overlap(train: Data, validation: Data | None) -> None:
 class CaptionCorpus:
     train: Data
     validation: Data | None
+    sources: Sequence[Data] = ()  # the parts of `train`
 
     @classmethod
     def load(cls, recipe: Recipe) -> "CaptionCorpus":
@@ -108,7 +109,7 @@ class CaptionCorpus:
             )
             for source, part in validation
         ]
-        corpus = cls(joined(train_parts), joined(validation_parts) if validation_parts else None)
+        corpus = cls(joined(train_parts), joined(validation_parts) if validation_parts else None, train_parts)
         _warn_of_overlap(corpus.train, corpus.validation)
         return corpus
 
@@ -125,6 +126,9 @@ class CaptionCorpus:
     def references(self) -> Iterator[list[str]]:
         """Each training image's captions."""
         return self._lists("captions")
+
+    def references_by_source(self) -> list[Iterator[list[str]]]:
+        return [CaptionCorpus(source, None).references() for source in self.sources]
 
     def emotions(self) -> Iterator[str]:
         """Each training caption's emotion, or an empty string."""

@@ -136,6 +136,8 @@ class StageOptions(Options):
     max_caption_tokens: Annotated[int, Field(ge=3)] = 54
     num_samples: Annotated[int, Field(ge=2)] = 5
     reward_eos: bool = True
+    reward_by_source: bool = False
+    keep_cross_entropy: NonNegativeFloat | None = None
 
     evaluate_every: PositiveInt | None = None
     best_by: Literal["cider", "exact", "log_prob"] = "cider"

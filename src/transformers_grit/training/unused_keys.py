@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from .optimization import frozen_modules, model_parts
 from .recipe import DetectionRecipe, Recipe, Stage
 
+SELF_CRITICAL_KEYS = ("num_samples", "reward_eos", "reward_by_source", "keep_cross_entropy")
+
 
 def _is_set(options: BaseModel, key: str) -> bool:
     return key in options.model_fields_set and getattr(options, key) != type(options).model_fields[key].default
@@ -17,7 +19,7 @@ def _idle_in_stage(stage: Stage) -> dict[str, str]:
     """The keys that this stage does not read, each with the reason."""
     idle: dict[str, str] = {}
     if stage.objective != "self_critical":
-        idle |= dict.fromkeys(("num_samples", "reward_eos"), "it is for the objective self_critical")
+        idle |= dict.fromkeys(SELF_CRITICAL_KEYS, "it is for the objective self_critical")
     if stage.objective != "cross_entropy":
         idle["hide_words"] = "it is for the objective cross_entropy"
     if stage.objective == "detection":
