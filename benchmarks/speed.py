@@ -167,7 +167,7 @@ def print_cold_start(model: GritForCaptioning, photo: Image.Image, device: str) 
         tokenizer = GritTokenizer([*GritTokenizer().get_vocab(), *map(str, range(4, model.config.vocab_size))])
         GritProcessor(GritImageProcessor(), tokenizer).save_pretrained(folder)
         photo.save(path := Path(folder) / "photo.jpg")
-        command = ["-m", "transformers_grit", "caption", path, "--model", folder, "--device", device]
+        command = ["-m", "grit_command", "caption", path, "--model", folder, "--device", device]
         libraries = ["-c", "from transformers import PreTrainedModel, pipeline"]
         cold, imports = (min(seconds(*arguments) for _ in range(2)) for arguments in (command, libraries))
     print(f"\nFrom a new process to the first caption: {cold:.1f} s, {cold / imports:.2f} times transformers' import.")
