@@ -1,4 +1,4 @@
-"""Scores models, and their int8 versions, on one split. Also counts captions that stop in mid-phrase.
+"""Scores models, also in low precision, on one split. Also counts captions that stop in mid-phrase.
 
 python benchmarks/quality.py data/flickr8k runs/grit-mini/1-cross_entropy/model grit-mini --int8
 """
@@ -21,10 +21,12 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--int8", action="store_true", help="also score the last model in int8")
+    parser.add_argument("--bf16", action="store_true", help="and in bfloat16")
     parser.add_argument("--split", default="validation")
     args = parser.parse_args()
     dataset = load_split(args.data, args.split).cast_column("image", Image(decode=False))
     runs = [(name, "float32") for name in args.models] + [(args.models[-1], "int8")] * args.int8
+    runs += [(args.models[-1], "bfloat16")] * args.bf16
 
     print(f"| {len(dataset)} images | {' | '.join(SHOWN)} | end in mid-phrase |\n|{'---|' * (len(SHOWN) + 2)}")
     for name, dtype in runs:

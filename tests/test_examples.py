@@ -171,7 +171,6 @@ def test_caption_recipes(name, tiny_folder, detector_folder, colour_data, tmp_pa
     assert ("emotion" in result) == (name == "artemis-grounded")
 
 
-@pytest.mark.filterwarnings("ignore:CIDEr on a single image")
 def test_averaging_self_critical_runs(run_example, names_folder, colour_data, tmp_path):
     small = ["--data", colour_data[0], "--cache-dir", tmp_path / "features", "--max-steps", 2, "--warmup-steps", 0]
     run_example("average_runs.py", names_folder, "--output", tmp_path / "mean", *small)
@@ -182,6 +181,7 @@ def test_averaging_self_critical_runs(run_example, names_folder, colour_data, tm
     assert "license: cc-by-nc-4.0" in (tmp_path / "mean/README.md").read_text()
 
 
+@pytest.mark.filterwarnings("ignore:CIDEr on a single image")
 def test_fitting_boxes_and_a_confidence(run_example, names_folder, box_data, colour_data, tmp_path):
     data = shutil.copytree(box_data, tmp_path / "data")
     coco = json.loads((data / "annotations/instances_train.json").read_text())

@@ -16,6 +16,7 @@ from transformers import pipeline
 from transformers_grit import cli
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.inference.photo_library.job import fingerprint
+from transformers_grit.model import extractor
 
 NAMES = ["photos/a.PNG", "photos/b.png", "photos/more/c.png", "photos/z.png"]
 
@@ -265,13 +266,15 @@ def test_the_example_runs(tiny_folder, captioner, monkeypatch, capsys):
     assert captioner(NAMES[1], max_new_tokens=20)[0]["generated_text"] in capsys.readouterr().out
 
 
-def test_a_detector_is_loaded_only_for_boxes(grit, names_folder):
+def test_a_detector_is_loaded_only_for_boxes(grit, names_folder, monkeypatch):
     whole, lean = (load_captioner(str(names_folder), "cpu", boxes=boxes)[0] for boxes in (True, False))
     assert whole.extractor.region_network is not None and lean.extractor.region_network is None
     assert fingerprint(whole) == fingerprint(lean)
     command = ["caption", NAMES[0], "--model", names_folder, "--format", "jsonl"]
     plain, boxed = (json.loads(grit(*command, *flag).out) for flag in ([], ["--words"]))
     assert any(word["box"] for word in boxed.pop("words")) and plain == boxed
+    monkeypatch.setattr(extractor, "GritLibraryDetector", lambda _: pytest.fail("the detector was built"))
+    assert json.loads(grit(*command).out) == plain
 
 
 def test_tags_confidence_and_own_names(grit, names_folder):

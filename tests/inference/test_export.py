@@ -16,7 +16,6 @@ from transformers_grit.hub.loading import load_captioner
 from transformers_grit.inference.export import folder
 from transformers_grit.inference.export.caption import Captioner
 from transformers_grit.inference.export.graphs import search_options
-from transformers_grit.inference.export.int8 import quantize_backbone
 from transformers_grit.inference.export.tracing import example_size, trace
 
 ALONE = """
@@ -82,12 +81,13 @@ def test_int8_is_standard_and_does_not_depend_on_the_batch(export_names, colours
         assert row == pytest.approx(expected, abs=0.2)
 
 
-def test_int8_spares_the_blocks_that_are_named(names_graphs):
-    def products(*exact):
-        quantize_backbone(encoder := names_graphs["encoder"].clone(), exact)
-        return sum(node.op_type == "MatMulInteger" for node in encoder.graph)
+def test_int8_spares_the_fragile_blocks(export_names, monkeypatch, tmp_path):
+    def products(name, *fragile):
+        monkeypatch.setattr(folder, "fragile_layers", lambda _: fragile)  # the tiny tower is too shallow to have any
+        assert not export_names(name, "--dtype", "int8").error
+        return sum(node.op_type == "MatMulInteger" for node in onnx.load(tmp_path / name / "encoder.onnx").graph.node)
 
-    assert products() - products("extractor.backbone.model.encoder.layers.0") == 6
+    assert products("all") - products("some", "extractor.backbone.model.encoder.layers.0") == 6
 
 
 def test_a_wrong_export_is_not_kept(export_names, tmp_path):

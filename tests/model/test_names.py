@@ -6,7 +6,7 @@ from PIL import Image
 from tiny_towers import NAMES
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, SiglipModel, pipeline
 
-from transformers_grit import GritForCaptioning, GritTokenizer, add_names, quantize
+from transformers_grit import GritForCaptioning, GritModel, GritTokenizer, add_names, quantize
 from transformers_grit.hub import bundled
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.hub.names import MAX_NAME_LENGTH, TextTower, read_names
@@ -35,10 +35,11 @@ def pixels(processor, picture=RED):
     return processor.image_processor(picture, return_tensors="pt").pixel_values
 
 
-def test_int8_spares_the_first_blocks_and_scales_each_token(loaded):
+@pytest.mark.parametrize("model_class", [GritForCaptioning, GritModel])
+def test_int8_spares_the_first_blocks_and_scales_each_token(loaded, model_class):
     config = loaded[0].config
     config.backbone_config.num_hidden_layers = 8
-    blocks = quantize(GritForCaptioning(config)).extractor.backbone.model.encoder.layers
+    blocks = quantize(model_class(config)).extractor.backbone.model.encoder.layers
     assert [type(block.mlp.fc1) is torch.nn.Linear for block in blocks] == [True] * 2 + [False] * 6
     layer, tokens = blocks[2].mlp.fc1, torch.randn(2, 16)
     assert torch.equal(layer(tokens * torch.tensor([[1], [1000]]))[0], layer(tokens)[0])

@@ -11,6 +11,7 @@ from transformers import GenerationConfig, pipeline
 from transformers_grit.data.captions import checking
 from transformers_grit.training import train
 from transformers_grit.training.batches import Position, TrainingBatches
+from transformers_grit.training.caption_objectives import SelfCritical
 from transformers_grit.training.corpus import CaptionCorpus
 from transformers_grit.training.initial_model import initial_captioner
 from transformers_grit.training.recipe import ModelOptions
@@ -46,6 +47,18 @@ def test_fewer_words_than_beams_and_a_caption_without_any(quick_recipe, captione
     folder = train(quick_recipe(data=data, vocabulary=vocabulary, stages=stages))
     assert "1, such as '?!'" in caplog.text
     assert "generated_text" in pipeline("image-to-text", model=str(folder))(data / "0.png")[0]
+
+
+def test_the_self_critical_keys_reach_the_objective(quick_recipe, captioned, colour_data, monkeypatch):
+    objectives, forward = [], SelfCritical.forward
+    monkeypatch.setattr(SelfCritical, "forward", lambda self, batch: objectives.append(self) or forward(self, batch))
+    options = {"objective": "self_critical", "reward_by_source": True, "keep_cross_entropy": 0.3}
+    with pytest.raises(ValueError, match="a stream does not allow"):
+        train(quick_recipe(data={"path": colour_data[0], "streaming": True}, **options))
+    train(quick_recipe(data=[colour_data[0], captioned(["a dog", "a dog"])], **options))
+    [objective] = objectives
+    assert objective.weights["cross_entropy"] == 0.3
+    assert [captions for captions, source in objective.reward.source_of.items() if source == 1] == [("a dog",)]
 
 
 def test_long_captions_can_be_written(quick_recipe, captioned, caplog):

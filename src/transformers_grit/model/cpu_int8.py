@@ -26,12 +26,16 @@ def _try_int8(matrix: Tensor) -> Tensor:
     return GritInt8Linear(linear).with_one_scale(matrix, gelu=True)
 
 
+def _has_names(model: Any) -> bool:
+    return bool(model.config.num_names)
+
+
 def fragile_layers(model: Any) -> list[str]:
     """The names of the backbone's blocks that stay in fp32: in a model with names, the first quarter.
 
     Names are ranked by cosines that differ in the third digit, and a ViT magnifies what its first blocks get wrong.
     """
-    if not model.config.num_names:
+    if not _has_names(model):
         return []
     lists = model.extractor.backbone.named_modules(prefix="extractor.backbone")
     blocks = [(name, module) for name, module in lists if isinstance(module, nn.ModuleList)]
@@ -56,7 +60,7 @@ def quantize(model: Model) -> Model:
     modules += [module for name, module in model.named_modules() if REGION_LINEARS.fullmatch(name)]
     exact = {module for name in fragile_layers(model) for module in model.get_submodule(name).modules()}
     linears = [module for module in modules if type(module) in (nn.Linear, FastLinear) and module not in exact]
-    by_token = getattr(model, "name_network", None) is not None  # see `fragile_layers`
+    by_token = _has_names(model)  # see `fragile_layers`
     # `deepcopy` takes what its memo holds for an object in place of a copy.
     replacements = {id(linear): GritInt8Linear(linear, by_token) for linear in linears}
     quantized: Any = copy.deepcopy(model, replacements)

@@ -36,7 +36,7 @@ class RewardBySource:
     """Rewards each image with its own source's frequencies, as it would be scored.
 
     With shared ones, the stock phrases of a small source look rare, and are overpaid. An image is known by its
-    references; one of no source counts as the first's.
+    references: it counts as the last source's that has them, or else as the first's.
     """
 
     def __init__(self, sources: Iterable[Iterable[Sequence[str]]], reward_eos: bool) -> None:
