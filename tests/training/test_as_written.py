@@ -62,3 +62,17 @@ def test_word_rules_give_way_just_where_the_captions_break_them():
     assert not is_allowed(settings, tokenizer, "owl red owl")
     fit_word_rules(settings, tokenizer, ["red red owl"])
     assert settings.no_repeat_words is None
+
+
+@pytest.mark.parametrize(
+    ("others", "infers"),
+    [
+        (["A owl sits.", "An dog sits."], True),
+        (["Vitamin A oil"] * 2, False),
+        ([f"Hund {number} an der Leine" for number in range(8)], False),
+    ],
+    ids=["slips", "a label", "German"],
+)
+def test_articles_are_still_chosen_after_a_few_slips(others, infers):
+    captions = [f"An owl on branch {number}." for number in range(20)]
+    assert extend_as_written(START, captions + others, 1).infers_articles == infers

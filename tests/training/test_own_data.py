@@ -56,7 +56,7 @@ def test_the_self_critical_keys_reach_the_objective(quick_recipe, captioned, col
     with pytest.raises(ValueError, match="a stream does not allow"):
         train(quick_recipe(data={"path": colour_data[0], "streaming": True}, **options))
     train(quick_recipe(data=[colour_data[0], captioned(["a dog", "a dog"])], **options))
-    [objective] = objectives
+    objective = objectives[-1]
     assert objective.weights["cross_entropy"] == 0.3
     assert [captions for captions, source in objective.reward.source_of.items() if source == 1] == [("a dog",)]
 

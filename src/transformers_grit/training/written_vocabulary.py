@@ -16,11 +16,13 @@ logger = logging.getLogger(__name__)
 PIECE = rf"[{UNSPACED_SCRIPTS}]\p{{M}}*|(?:(?![{UNSPACED_SCRIPTS}])[\p{{L}}\p{{M}}])+|\d+|."
 # Fewer captions than this share, none of them twice, may break a rule of English by a slip.
 SLIP_SHARE = 0.005
+# People get "an" wrong far more often: COCO has 8 such slips for 100 right uses.
+SLIPS_FOR_A_RIGHT_AN = 0.25
 
 
-def _is_meant(breaking: Iterable[str], captions: Counter[str]) -> bool:
+def _is_meant(breaking: Iterable[str], captions: Counter[str], slips: float = 0) -> bool:
     counts = [captions[caption] for caption in breaking]
-    return sum(counts) > SLIP_SHARE * captions.total() or max(counts, default=0) > 1
+    return sum(counts) > max(SLIP_SHARE * captions.total(), slips) or max(counts, default=0) > 1
 
 
 def _pieces(word: str, splitter: Any) -> list[str]:
@@ -29,7 +31,7 @@ def _pieces(word: str, splitter: Any) -> list[str]:
 
 
 def _with_articles_of(tokenizer: GritTokenizer, captions: Counter[str]) -> GritTokenizer:
-    """It goes on choosing between "a" and "an" only if that gives the captions back."""
+    """It goes on choosing between "a" and "an" only if that gives the captions back, but for slips."""
     if not tokenizer.infers_articles:
         return tokenizer
     backend = tokenizer.backend_tokenizer
@@ -39,7 +41,9 @@ def _with_articles_of(tokenizer: GritTokenizer, captions: Counter[str]) -> GritT
         written = plain.backend_tokenizer.normalizer.normalize_str(caption)
         return backend.decoder.decode([backend.normalizer.normalize_str(caption)]) != written
 
-    return plain if _is_meant(filter(changes, captions), captions) else tokenizer
+    changed = set(filter(changes, captions))
+    right = sum(captions[caption] for caption in captions.keys() - changed if "an" in caption.lower().split())
+    return plain if _is_meant(changed, captions, SLIPS_FOR_A_RIGHT_AN * right) else tokenizer
 
 
 def extend_as_written(tokenizer: GritTokenizer, captions: Iterable[str], min_count: int) -> GritTokenizer:
