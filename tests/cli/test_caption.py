@@ -270,7 +270,7 @@ def test_a_detector_is_loaded_only_for_boxes(grit, names_folder, monkeypatch):
     whole, lean = (load_captioner(str(names_folder), "cpu", boxes=boxes)[0] for boxes in (True, False))
     assert whole.extractor.region_network is not None and lean.extractor.region_network is None
     assert fingerprint(whole) == fingerprint(lean)
-    command = ["caption", NAMES[0], "--model", names_folder, "--format", "jsonl"]
+    command = ["caption", NAMES[0], "--model", names_folder, "--format", "jsonl", "--mention", "square"]
     plain, boxed = (json.loads(grit(*command, *flag).out) for flag in ([], ["--words"]))
     assert any(word["box"] for word in boxed.pop("words")) and plain == boxed
     monkeypatch.setattr(extractor, "GritLibraryDetector", lambda _: pytest.fail("the detector was built"))
