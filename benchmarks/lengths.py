@@ -14,11 +14,11 @@ import torch
 from transformers_grit.data import load_split
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
-from transformers_grit.model.editing import Editor
-from transformers_grit.model.english import FUNCTION_WORDS
-from transformers_grit.model.sentences import OPENING_WORDS
-from transformers_grit.model.shaping import Shaping
-from transformers_grit.model.steering import Steering
+from transformers_grit.model.search.editing import Editor
+from transformers_grit.model.search.english import FUNCTION_WORDS
+from transformers_grit.model.search.sentences import OPENING_WORDS
+from transformers_grit.model.search.shaping import Shaping
+from transformers_grit.model.search.steering import Steering
 
 SETTINGS: dict[str, tuple[Shaping, dict[str, Any]]] = {
     "`--length short`": (Shaping(length="short"), {}),

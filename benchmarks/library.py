@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 
 from transformers_grit import GritConfig, GritForCaptioning, GritImageProcessor, GritProcessor, GritTokenizer
-from transformers_grit.inference.photo_library.finding import Item
-from transformers_grit.inference.photo_library.reading import Reader
+from transformers_grit.library.finding import Item
+from transformers_grit.library.reading import Reader
 
 # So small that the run's own memory and time show, and not the model's.
 TINY = {"swin_embed_dim": 8, "swin_depths": [1, 1], "swin_num_heads": [1, 1], "swin_window_size": 4}

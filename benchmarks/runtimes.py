@@ -20,8 +20,8 @@ import onnxruntime
 import torch
 
 from transformers_grit import GritConfig, GritForCaptioning, GritImageProcessor, quantize
-from transformers_grit.inference.export.graphs import Encoder, search_options
-from transformers_grit.inference.export.int8 import quantize_backbone
+from transformers_grit.export.graphs import Encoder, search_options
+from transformers_grit.export.int8 import quantize_backbone
 
 
 def on_onnxruntime(graph: ir.Model, pixels: torch.Tensor) -> Callable[[], Any]:

@@ -13,7 +13,7 @@ import torch
 from speed import SEARCH
 
 from transformers_grit import GritConfig, GritForCaptioning, quantize
-from transformers_grit.model.cpu_layers import FastLinear
+from transformers_grit.model.cpu.layers import FastLinear
 
 ROUNDS = 3
 PRODUCTS = ("addmm", "mm", "bmm", "baddbmm", "baddbmm_", "mkldnn_convolution", "_linear_pointwise")

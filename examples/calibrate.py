@@ -21,9 +21,9 @@ from transformers_grit.hub.folders import new_folder
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.hub.names import TextTower
 from transformers_grit.metrics import score_captions
-from transformers_grit.model.confidence import NOT_PHOTOS, GritConfidenceHead
 from transformers_grit.model.model_card import CARD, plain_card
-from transformers_grit.model.named_things import confidence_signs
+from transformers_grit.model.names.confidence import NOT_PHOTOS, GritConfidenceHead
+from transformers_grit.model.names.named_things import confidence_signs
 
 BATCH_SIZE = 16
 

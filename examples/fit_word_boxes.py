@@ -22,9 +22,9 @@ from transformers_grit.hub.loading import load_captioner
 from transformers_grit.hub.names import TextTower, photo_of
 from transformers_grit.metrics.chair import ObjectWords
 from transformers_grit.model.model_card import CARD, plain_card
-from transformers_grit.model.named_things import names_in
-from transformers_grit.model.word_locator import GritWordLocator
-from transformers_grit.model.words import pixel_corners
+from transformers_grit.model.names.named_things import names_in
+from transformers_grit.model.names.word_locator import GritWordLocator
+from transformers_grit.model.names.words import pixel_corners
 
 RIDGE = 2e-4  # keeps a class's link near its name's embedding, which is all that carries over to other words
 

@@ -13,16 +13,17 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"training"},
-    {"evaluation", "inference"},
+    {"evaluation", "library", "serving", "export"},
     {"__init__"},
     {"registration"},
-    {"data", "metrics", "hub"},
+    {"data", "metrics", "hub", "bundled"},
     {"model", "files", "distributed"},
 ]
 # Scores read their references as training reads its captions.
-SIDEWAYS = {("metrics", "data")}
+# A bundled model is joined with the Hub's towers, and is loaded by name like any other.
+SIDEWAYS = {("metrics", "data"), ("bundled", "hub"), ("hub", "bundled")}
 PAPER = "backbone caption_generator deformable_attention detection_loss extractor fusion grid_network layers"
-PAPER_FILES = {f"model.{name}" for name in f"{PAPER} region_detector region_network swin swin_windows".split()}
+PAPER_FILES = {f"model.network.{name}" for name in f"{PAPER} region_detector region_network swin swin_windows".split()}
 
 
 def import_graph(package):
@@ -84,9 +85,9 @@ def test_imports_point_down_the_layers(edges):
 
 def test_the_papers_blocks_know_only_each_other_the_config_and_the_names(edges):
     targets = {target for source, target in edges if source in PAPER_FILES}
-    assert targets - PAPER_FILES == {"model.configuration_grit", "model.name_network"}
+    assert targets - PAPER_FILES == {"model.configuration_grit", "model.names.name_network"}
 
 
 def test_cpu_inference_is_the_only_way_to_the_shortcuts(edges):
-    targets = {target for source, target in edges if not source.startswith("model.cpu_")}
-    assert {target for target in targets if target.startswith("model.cpu_")} == {"model.cpu_inference"}
+    targets = {target for source, target in edges if not source.startswith("model.cpu.")}
+    assert {target for target in targets if target.startswith("model.cpu.")} == {"model.cpu.inference"}

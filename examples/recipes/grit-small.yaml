@@ -7,7 +7,7 @@ max_validation_images: 256
 model:
   backbone: google/siglip-base-patch16-224
   detector: facebook/detr-resnet-50
-  names: src/transformers_grit/hub/grit-small/names.txt
+  names: src/transformers_grit/bundled/grit-small/names.txt
   image_size: {height: 448, width: 448}  # for the detector; SigLIP reads half of it
   image_mean: [0.5, 0.5, 0.5]
   image_std: [0.5, 0.5, 0.5]

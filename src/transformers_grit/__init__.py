@@ -1,9 +1,9 @@
 """GRIT, the grid- and region-based image captioner, for Hugging Face Transformers."""
 
-from .hub.bundled import grit_mini, grit_small
+from .bundled.models import grit_mini, grit_small
 from .hub.names import add_names
 from .model.configuration_grit import GritConfig
-from .model.cpu_inference import quantize
+from .model.cpu.inference import quantize
 from .model.image_processing_grit import GritImageProcessor
 from .model.modeling_detection import GritForObjectDetection
 from .model.modeling_features import GritModel

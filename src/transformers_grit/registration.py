@@ -20,16 +20,16 @@ from transformers import (
 )
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .hub.bundled import BUNDLED_MODELS
+from .bundled.models import BUNDLED_MODELS
 from .model.adapters import NAMED_BASES
 from .model.configuration_grit import GritConfig
 from .model.image_processing_grit import GritImageProcessor
 from .model.modeling_detection import GritForObjectDetection
 from .model.modeling_features import GritModel
 from .model.modeling_grit import GritForCaptioning
-from .model.pipeline_detection import GritDetectionPipeline
-from .model.pipeline_features import GritFeaturePipeline
-from .model.pipeline_grit import GritCaptioningPipeline
+from .model.pipelines.captioning import GritCaptioningPipeline
+from .model.pipelines.detection import GritDetectionPipeline
+from .model.pipelines.features import GritFeaturePipeline
 from .model.processing_grit import GritProcessor
 from .model.tokenization_grit import GritTokenizer
 
@@ -77,11 +77,9 @@ def register() -> None:
     AutoTokenizer.register(GritConfig, GritTokenizer)
     AutoProcessor.register(GritConfig, GritProcessor)
 
-    # With these, saving also copies their code into the folder. A model does so by itself.
+    # With these, saving also copies their code into the folder. The other classes do so by themselves.
     GritConfig.register_for_auto_class()
-    GritImageProcessor.register_for_auto_class()
     GritTokenizer.register_for_auto_class()
-    GritProcessor.register_for_auto_class()
 
     NAMED_BASES.update({name: model.folder for name, model in BUNDLED_MODELS.items()})
     _route("image-text-to-text", GritCaptioningPipeline)

@@ -15,8 +15,8 @@ from transformers import pipeline
 
 from transformers_grit import cli
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.inference.photo_library.job import fingerprint
-from transformers_grit.model import extractor
+from transformers_grit.library.job import fingerprint
+from transformers_grit.model.network import extractor
 
 NAMES = ["photos/a.PNG", "photos/b.png", "photos/more/c.png", "photos/z.png"]
 

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from transformers_grit import GritImageProcessor, GritProcessor, GritTokenizer
 from transformers_grit.cli import app
 from transformers_grit.metrics import collapse_repeats, score_captions
-from transformers_grit.model.extractor import GritExtractor
 from transformers_grit.model.generation_grit import generate_together
+from transformers_grit.model.network.extractor import GritExtractor
 
 IDS = [70, 3, 41, 9, 12]
 REFERENCES = [

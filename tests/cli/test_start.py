@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
+from transformers_grit.bundled.models import BUNDLED_MODELS, DEFAULT_MODEL
 from transformers_grit.cli.options import BUNDLED_NAMES
-from transformers_grit.hub.bundled import BUNDLED_MODELS, DEFAULT_MODEL
 from transformers_grit.hub.loading import load_captioner
 
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, transformers=None); import grit_command as c; c.main()"

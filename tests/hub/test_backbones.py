@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForImageClassification
 
 from transformers_grit import GritForCaptioning
 from transformers_grit.hub.backbones import captioner_from_backbone
-from transformers_grit.model.swin import GritSwin
+from transformers_grit.model.network.swin import GritSwin
 
 SMALL = {
     "hidden_size": 32,

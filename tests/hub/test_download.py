@@ -15,8 +15,8 @@ from huggingface_hub import ModelCard
 from safetensors import SafetensorError
 
 from transformers_grit import GritForCaptioning
+from transformers_grit.bundled.models import BundledModel
 from transformers_grit.hub import convert, download, fetching, releases
-from transformers_grit.hub.bundled import BundledModel
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.hub.releases import RELEASES
 

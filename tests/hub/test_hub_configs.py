@@ -9,7 +9,7 @@ import torch
 from transformers_grit import GritConfig, GritForCaptioning, GritForObjectDetection, GritImageProcessor
 from transformers_grit.hub.release_files import read_vocabulary
 from transformers_grit.model.generation_grit import default_generation_config
-from transformers_grit.model.picture_sizes import DETECTION_SIZE
+from transformers_grit.model.pictures.sizes import DETECTION_SIZE
 from transformers_grit.model.tokenization_grit import masked_token_ids
 from transformers_grit.training import load_recipe
 

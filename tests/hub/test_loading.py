@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import PreTrainedConfig
 
-from transformers_grit.hub import bundled
+from transformers_grit.bundled import models as bundled
 from transformers_grit.hub.loading import load_captioner, load_detector
 
 

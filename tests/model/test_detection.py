@@ -11,7 +11,7 @@ from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor,
 from transformers.pipelines import ObjectDetectionPipeline
 
 from transformers_grit import GritForCaptioning
-from transformers_grit.model.detection_loss import loss_sums
+from transformers_grit.model.network.detection_loss import loss_sums
 
 
 def target(classes, boxes, attributes=None):

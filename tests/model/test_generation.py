@@ -15,8 +15,8 @@ from transformers import (
     TextIteratorStreamer,
 )
 
-from transformers_grit.model.fusion import GritVisualFeatures
 from transformers_grit.model.generation_grit import PROCESSORS, generate_together
+from transformers_grit.model.network.fusion import GritVisualFeatures
 
 UNK, PAD, BOS, EOS, SPACE = range(5)
 MASKED = [UNK, PAD, SPACE]

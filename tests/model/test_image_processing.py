@@ -11,8 +11,8 @@ from PIL import ExifTags, Image
 from transformers import AutoImageProcessor
 
 from transformers_grit import GritConfig, GritImageProcessor
-from transformers_grit.model.picture_sizes import NOCAPS_SIZE, RELEASE_SIZE, output_size
-from transformers_grit.model.pictures import to_rgb
+from transformers_grit.model.pictures.reading import to_rgb
+from transformers_grit.model.pictures.sizes import NOCAPS_SIZE, RELEASE_SIZE, output_size
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)
 GREY = PIXELS[..., 0]

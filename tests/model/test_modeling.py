@@ -8,7 +8,7 @@ from transformers import AutoModelForImageTextToText
 
 from transformers_grit import GritForCaptioning
 from transformers_grit.model.configuration_grit import FUSIONS
-from transformers_grit.model.extractor import GritExtractedFeatures
+from transformers_grit.model.network.extractor import GritExtractedFeatures
 
 CAPTIONS = ["a red dog on the grass", "two cat", "a big blue square", "the photo of a dog"]
 EMOTIONAL = {"grid_class_token": True, "grid_memory_slots": 2, "emotions": ["awe", "fear", "anger"]}

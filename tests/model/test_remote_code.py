@@ -148,7 +148,8 @@ def test_the_drawing_is_the_same_without_the_package(bare_run, tiny_folder, pict
 
 
 def test_a_folder_needs_every_file_of_model(tiny_folder, detector_folder):
-    files = code_in(Path(transformers_grit.model.__file__).parent).keys() - {"__init__.py"}
+    root = Path(transformers_grit.model.__file__).parent
+    files = {"_".join(path.relative_to(root).parts) for path in root.rglob("*.py") if path.name != "__init__.py"}
     assert code_in(tiny_folder).keys() | code_in(detector_folder).keys() == files
 
 

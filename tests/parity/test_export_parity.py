@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from transformers_grit.inference.export.caption import Captioner
+from transformers_grit.export.caption import Captioner
 
 HERE = Path(__file__).parent
 

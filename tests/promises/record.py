@@ -37,11 +37,9 @@ PACKAGES = ["", ".data", ".data.detection", ".metrics", ".training"]
 # What the README, the docs and the examples name outside of an `__all__`.
 DOCUMENTED = [
     ".hub.backbones:captioner_from_backbone",
-    ".hub.bundled:split",
     ".hub.convert:convert_checkpoint",
     ".hub.folders:new_folder",
     ".hub.loading:load_captioner",
-    ".model.deformable_attention:logger",
     ".model.generation_grit:generate_together",
     ".model.pictures:to_rgb",
 ]

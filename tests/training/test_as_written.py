@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from transformers import GenerationConfig
 
 from transformers_grit import GritTokenizer
-from transformers_grit.model.sentences import NoRepeatWordsLogitsProcessor, word_rules
+from transformers_grit.model.search.sentences import NoRepeatWordsLogitsProcessor, word_rules
 from transformers_grit.training.written_vocabulary import extend_as_written, fit_word_rules
 
 WORDS = ["a", "the", "of", "dog", "dogs", "owl", "red", "t-shirt", "fire hydrant"]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from transformers_grit import GritConfig
-from transformers_grit.model.extractor import GritExtractedFeatures
+from transformers_grit.model.network.extractor import GritExtractedFeatures
 from transformers_grit.training import DetectionRecipe, train
 from transformers_grit.training.input_dropout import InputDropout
 

@@ -10,7 +10,7 @@ from .extras import needs_extra
 from .options import Device, Dtype, Model, warn_unused
 
 if TYPE_CHECKING:
-    from ..inference.photo_library.reading import Row
+    from ..library.reading import Row
 
 
 def _shaping(*names: str, **settings: Any) -> Any:
@@ -90,14 +90,14 @@ def caption(
     ] = None,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
+    from ..bundled.models import SAMPLE_PHOTO, bundled_model, default_model
     from ..distributed import Processes
-    from ..hub.bundled import SAMPLE_PHOTO, bundled_model, default_model
     from ..hub.loading import load_captioner
     from ..hub.names import read_names
-    from ..inference.photo_library.captioning import CaptionOptions, caption_job
-    from ..inference.photo_library.job import Library
-    from ..inference.photo_library.outputs import SIDECARS, Destination
-    from ..model.shaping import Shaping
+    from ..library.captioning import CaptionOptions, caption_job
+    from ..library.job import Library
+    from ..library.outputs import SIDECARS, Destination
+    from ..model.search.shaping import Shaping
     from .progress import Printer, main_speaks, run_job
 
     if output_format is None and (output is not None or words):

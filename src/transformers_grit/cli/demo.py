@@ -19,7 +19,7 @@ def demo(
     from ..hub.loading import load_captioner
 
     with needs_extra("demo"):
-        from ..inference.demo import listen, run_demo
+        from ..serving.demo import listen, run_demo
 
     with listen(host, port) as listener:
         run_demo(*load_captioner(model, device, dtype), listener)

@@ -9,7 +9,7 @@ from .extras import needs_extra
 from .options import Device, Dtype, warn_unused
 
 if TYPE_CHECKING:
-    from ..inference.photo_library.reading import Row
+    from ..library.reading import Row
 
 
 def detect(
@@ -28,9 +28,9 @@ def detect(
     """Find objects, with their boxes and attributes."""
     from ..distributed import Processes
     from ..hub.loading import load_detector
-    from ..inference.photo_library.detection import detection_job
-    from ..inference.photo_library.job import Library
-    from ..inference.photo_library.outputs import Destination
+    from ..library.detection import detection_job
+    from ..library.job import Library
+    from ..library.outputs import Destination
     from .progress import Printer, main_speaks, run_job
 
     if output is None:

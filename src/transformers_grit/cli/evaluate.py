@@ -68,8 +68,8 @@ def evaluate(
     ] = None,
 ) -> None:
     """Run a model on a data set and score it. Under `accelerate launch`, the processes share the images."""
+    from ..bundled.models import default_model
     from ..distributed import Processes, process_state
-    from ..hub.bundled import default_model
     from ..hub.loading import find_model, load_captioner, load_model
     from ..model.image_processing_grit import RELEASE_SIZE
     from .progress import main_speaks

@@ -23,7 +23,7 @@ def export(
     from ..hub.loading import load_captioner
 
     with needs_extra("export"):
-        from ..inference.export import folder
+        from ..export import folder
 
     search = {"num_beams": num_beams, "max_new_tokens": max_new_tokens}
     caption = folder.export(*load_captioner(model, "cpu", "float32"), output, dtype == "int8", **search)

@@ -7,7 +7,7 @@ import typer
 
 logger = logging.getLogger(__name__)
 
-# For the help, which can't wait for `hub.bundled` and PyTorch. The default comes first.
+# For the help, which can't wait for `bundled` and PyTorch. The default comes first.
 BUNDLED_NAMES = ("grit-small", "grit-mini")
 
 Model = Annotated[

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ..distributed import Processes
-from ..inference.photo_library.job import Job
-from ..inference.photo_library.outputs import Output
-from ..inference.photo_library.reading import Row
+from ..library.job import Job
+from ..library.outputs import Output
+from ..library.reading import Row
 
 PROGRESS_LINES = 100
 

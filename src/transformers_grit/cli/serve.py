@@ -24,7 +24,7 @@ def serve(
     from ..hub.loading import load_captioner
 
     with needs_extra("serve"):
-        from ..inference.server import Limits, run_server
+        from ..serving.server import Limits, run_server
 
     token = os.environ.get("GRIT_SERVE_TOKEN")
     if token is not None and not (token := token.strip()):

@@ -11,7 +11,7 @@ from datasets import Dataset
 from ..data.common.pixels import readable
 from ..metrics import CaptionRow, collapse_repeats
 from ..model.generation_grit import generate_together
-from ..model.picture_sizes import NOCAPS_SIZE, RELEASE_SIZE
+from ..model.pictures.sizes import NOCAPS_SIZE, RELEASE_SIZE
 from ..model.tokenization_grit import UNSPACED_SCRIPTS
 from .batches import Batch, Row, map_batches
 

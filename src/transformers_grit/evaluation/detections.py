@@ -10,7 +10,7 @@ from datasets import Dataset
 from torchvision.ops import box_convert
 
 from ..metrics import score_detections
-from ..model.region_network import RegionStates
+from ..model.network.region_network import RegionStates
 from .batches import Batch, Row, map_batches
 
 REFERENCE_COLUMNS = ["boxes", "labels", "areas", "is_crowd"]

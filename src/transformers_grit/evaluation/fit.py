@@ -7,7 +7,7 @@ import torch
 from datasets import Dataset
 
 from ..data import CaptionCollator
-from ..model.likelihood import log_probabilities
+from ..model.search.likelihood import log_probabilities
 from .batches import Row, map_batches
 
 OTHER_PHOTOS = 8

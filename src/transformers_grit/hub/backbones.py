@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoBackbone, AutoConfig, AutoImageProcessor, PreTrainedConfig, TimmBackboneConfig
 
-from ..model.backbone import library_model_class
 from ..model.configuration_grit import GritConfig
 from ..model.modeling_grit import GritForCaptioning
+from ..model.network.backbone import library_model_class
 from .release_keys import SWIN_RULES, apply_rules, listed_keys
 from .weights import load_whole_model, quiet_loading
 

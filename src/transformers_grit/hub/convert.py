@@ -17,9 +17,9 @@ from ..model.generation_grit import default_generation_config
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
-from ..model.picture_sizes import DETECTION_SIZE
+from ..model.network.swin_windows import relative_position_index
+from ..model.pictures.sizes import DETECTION_SIZE
 from ..model.processing_grit import GritProcessor
-from ..model.swin_windows import relative_position_index
 from ..model.tokenization_grit import masked_token_ids
 from .release_files import read_checkpoint, read_names, read_vocabulary
 from .release_keys import CLASS_EMBEDDING, POSITION_INDEX, POSITION_TABLE, UNUSED, listed_keys, release_key

@@ -13,10 +13,10 @@ from pathlib import Path
 from filelock import FileLock
 from huggingface_hub import cached_assets_path
 
+from ..bundled.models import BUNDLED_MODELS
 from ..files import new_folder, require_unused
 from ..model.model_card import CARD, build_card
 from . import releases
-from .bundled import BUNDLED_MODELS
 from .convert import FilePath, convert_release, save_model
 from .fetching import fetch_checkpoint, fetch_vocabulary
 from .release_files import read_name_table

@@ -10,15 +10,15 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedConfig
 
+from ..bundled.models import bundled_model, default_model
 from ..model.configuration_grit import GritConfig
-from ..model.cpu_inference import quantize
+from ..model.cpu.inference import quantize
 from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.model_card import REPOSITORY_ID
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
-from .bundled import bundled_model, default_model
 from .names import add_names
 from .releases import RELEASES
 from .weights import load_whole_model

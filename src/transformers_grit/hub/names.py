@@ -14,7 +14,7 @@ from transformers import AutoModel, PreTrainedTokenizerFast
 
 from ..files import open_text
 from ..model.processing_grit import GritProcessor
-from ..model.sentences import word_rules
+from ..model.search.sentences import word_rules
 from ..model.tokenization_grit import VOWEL_SOUND, GritTokenizer
 from .weights import load_whole_model, quiet_loading
 

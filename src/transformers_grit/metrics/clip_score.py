@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import CLIPModel, CLIPProcessor
 
-from ..model.pictures import Photo, to_rgb
+from ..model.pictures.reading import Photo, to_rgb
 
 _PREFIX = "A photo depicts "
 _WEIGHT = 2.5

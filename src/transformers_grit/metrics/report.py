@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, UnidentifiedImageError
 
 from ..files import new_file
-from ..model.pictures import Photo, read_picture
+from ..model.pictures.reading import Photo, read_picture
 from .results import CaptionRow, align_rows, row_label
 from .scoring import Scores
 

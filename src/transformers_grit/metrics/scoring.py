@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..data.common.cells import within_limit
-from ..model.pictures import Photo
+from ..model.pictures.reading import Photo
 from .bleu import bleu_scores, bleu_statistics
 from .chair import Mentions, object_mentions
 from .cider import IMAGES_AT_ONCE, CiderD, cider_rows

@@ -1,1 +1,1 @@
-"""Everything that inference needs. These files are copied into model folders, so they import only each other."""
+"""What a model folder needs to run alone. These files are copied into it, so they import only each other."""

@@ -16,13 +16,13 @@ from transformers import (
     SequenceBiasLogitsProcessor,
 )
 
-from .beam_search import BeamSearch, SearchOptions
 from .configuration_grit import GritConfig
-from .constrained_search import ConstrainedSearch, count_banks
-from .cpu_inference import search_decoder
-from .decoding import Decoder, PlainDecoder
-from .fusion import GritVisualFeatures
-from .sentences import NoRepeatWordsLogitsProcessor
+from .cpu.inference import search_decoder
+from .network.fusion import GritVisualFeatures
+from .search.beam_search import BeamSearch, SearchOptions
+from .search.constrained_search import ConstrainedSearch, count_banks
+from .search.decoding import Decoder, PlainDecoder
+from .search.sentences import NoRepeatWordsLogitsProcessor
 
 RELEASE_SEARCH = {"num_beams": 5, "max_new_tokens": 20}
 # The options that switch a logits processor on, in transformers' order. Each is built from the option's value and all

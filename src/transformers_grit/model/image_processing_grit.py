@@ -1,5 +1,6 @@
 """Pictures to the tensors that GRIT reads. Resizing uses Pillow, because the released weights were trained on it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from .picture_sizes import RELEASE_SIZE, output_size
-from .pictures import as_list, from_array, to_rgb
-from .words import pixel_corners
+from .names.words import pixel_corners
+from .pictures.reading import as_list, from_array, to_rgb
+from .pictures.sizes import RELEASE_SIZE, output_size
+from .remote_code import IMAGE_PROCESSOR_CLASS, save_code
 
 MAX_DETECTIONS = 100
 
@@ -48,6 +50,15 @@ class GritImageProcessor(BaseImageProcessor):
         self.image_std = list(image_std)
         if not use_colour_profiles:  # only then is it saved, so that feature caches keep their names
             self.use_colour_profiles = False
+
+    def add_remote_code(self, folder: str | os.PathLike[str]) -> None:
+        self.auto_map = {"AutoImageProcessor": IMAGE_PROCESSOR_CLASS} | getattr(self, "auto_map", {})
+        save_code(IMAGE_PROCESSOR_CLASS, folder)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        """As in transformers, and with the code that runs it under `trust_remote_code=True`."""
+        self.add_remote_code(save_directory)
+        return super().save_pretrained(save_directory, *args, **kwargs)
 
     def resize(self, image: Image.Image, size: Mapping[str, int] | None = None) -> Image.Image:
         height, width = output_size(image.height, image.width, size or self.size)

@@ -3,26 +3,24 @@
 import math
 import os
 import re
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
 from transformers import PreTrainedModel, initialization
-from transformers.dynamic_module_utils import custom_object_save
 
-from .caption_generator import GritPositionEmbedding, sinusoids
-from .confidence import GritConfidenceHead
 from .configuration_grit import GritConfig
-from .cpu_inference import speed_up
-from .grid_network import GritGridLayer, GritGridNetwork
-from .name_network import NO_TOKEN, GritNameNetwork
+from .cpu.inference import speed_up
+from .names.confidence import GritConfidenceHead
+from .names.name_network import NO_TOKEN, GritNameNetwork
+from .names.word_hints import GritWordHints
+from .names.word_locator import GritWordLocator
+from .network.caption_generator import GritPositionEmbedding, sinusoids
+from .network.grid_network import GritGridLayer, GritGridNetwork
+from .network.region_network import GritRegionNetwork
+from .network.swin import GritSwinAttention
 from .publishing import push_model
-from .region_network import GritRegionNetwork
-from .remote_code import ARCHITECTURES
-from .swin import GritSwinAttention
-from .word_hints import GritWordHints
-from .word_locator import GritWordLocator
+from .remote_code import ARCHITECTURES, save_code
 
 SWIN_STD = 0.02
 CLASS_HEAD_STD = 0.02
@@ -64,11 +62,10 @@ class GritPreTrainedModel(PreTrainedModel):
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         """As in transformers, and with the code that runs the folder under `trust_remote_code=True`."""
-        if self.should_save_on_this_rank(is_main_process) and not Path(save_directory).is_file():
-            Path(save_directory).mkdir(parents=True, exist_ok=True)
+        if self.should_save_on_this_rank(is_main_process):
             # `register_for_auto_class` would copy the file of a subclass, a user's or FSDP's, and not ours.
-            for architecture in (kind for kind in type(self).__mro__ if kind.__name__ in ARCHITECTURES):
-                custom_object_save(architecture, save_directory)
+            for name in ARCHITECTURES.keys() & {kind.__name__ for kind in type(self).__mro__}:
+                save_code(ARCHITECTURES[name].model_class, save_directory)
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
 
     def push_to_hub(self, repo_id: str, **options: Any) -> Any:

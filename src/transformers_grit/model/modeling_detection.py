@@ -10,14 +10,14 @@ from torch.nn import functional as F
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .configuration_grit import GritConfig
-from .detection_loss import Target, loss_counts, loss_sums, loss_weights
-from .extractor import GritExtractor
 from .modeling_base import GritPreTrainedModel
-from .region_network import GritBoxHead, RegionStates
+from .network.detection_loss import Target, loss_counts, loss_sums, loss_weights
+from .network.extractor import GritExtractor
+from .network.region_network import GritBoxHead, RegionStates
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
     from .modeling_features import GritModel  # noqa: F401
-    from .pipeline_detection import GritDetectionPipeline  # noqa: F401
+    from .pipelines.detection import GritDetectionPipeline  # noqa: F401
 
 
 @dataclass

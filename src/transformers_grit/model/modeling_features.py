@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .configuration_grit import GritConfig
-from .extractor import GritExtractor
-from .fusion import GritVisualFeatures
-from .grid_network import GritGridNetwork
 from .modeling_base import GritPreTrainedModel
+from .network.extractor import GritExtractor
+from .network.fusion import GritVisualFeatures
+from .network.grid_network import GritGridNetwork
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
-    from .pipeline_features import GritFeaturePipeline  # noqa: F401
+    from .pipelines.features import GritFeaturePipeline  # noqa: F401
 
 
 @dataclass

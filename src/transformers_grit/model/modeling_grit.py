@@ -13,21 +13,21 @@ from transformers import Cache, DynamicCache, GenerationConfig
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .adapters import file_options, find_adapter, merged_weights
-from .caption_generator import GritCaptionGenerator, VisualMemory, causal_mask
-from .confidence import GritConfidenceHead
 from .configuration_grit import GritConfig
-from .extractor import GritExtractedFeatures, GritExtractor
-from .fusion import GritVisualFeatures
 from .generation_grit import GritGenerationMixin, default_generation_config
-from .grid_network import GritGridNetwork
 from .modeling_base import GritPreTrainedModel
-from .name_network import GritNameNetwork
-from .word_hints import GritWordHints
-from .word_locator import GritWordLocator
+from .names.confidence import GritConfidenceHead
+from .names.name_network import GritNameNetwork
+from .names.word_hints import GritWordHints
+from .names.word_locator import GritWordLocator
+from .network.caption_generator import GritCaptionGenerator, VisualMemory, causal_mask
+from .network.extractor import GritExtractedFeatures, GritExtractor
+from .network.fusion import GritVisualFeatures
+from .network.grid_network import GritGridNetwork
 
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
     from .modeling_features import GritModel  # noqa: F401
-    from .pipeline_grit import GritCaptioningPipeline  # noqa: F401
+    from .pipelines.captioning import GritCaptioningPipeline  # noqa: F401
 
 logger = logging.getLogger(__name__)
 

@@ -1,10 +1,12 @@
 """The image processor and the tokenizer as one object."""
 
+import os
 from typing import Any
 
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .image_processing_grit import GritImageProcessor
+from .remote_code import PROCESSOR_CLASS, save_code
 
 IMAGE_OPTIONS = ("size", "do_resize", "input_data_format")
 MODEL_OPTIONS = ("dtype", "torch_dtype", "device_map", "max_memory", "quantization_config", "attn_implementation")
@@ -20,6 +22,14 @@ class GritProcessor(ProcessorMixin):
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> "GritProcessor":
         # `pipeline` passes the model's options here too. The tokenizer would keep them, and then fail to save.
         return super().from_pretrained(*args, **{k: v for k, v in kwargs.items() if k not in MODEL_OPTIONS})
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        """As in transformers, and with the code that runs it under `trust_remote_code=True`."""
+        self.image_processor.add_remote_code(save_directory)
+        for settings in (vars(self), vars(self.image_processor), self.tokenizer.init_kwargs):
+            settings["auto_map"] = {"AutoProcessor": PROCESSOR_CLASS} | settings.get("auto_map", {})
+        save_code(PROCESSOR_CLASS, save_directory)
+        return super().save_pretrained(save_directory, *args, **kwargs)
 
     def __call__(
         self,

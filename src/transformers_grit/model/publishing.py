@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 # Inference Endpoints loads the handler as a lone script, which can't import the files beside it as a package.
-HANDLER = '''"""Runs this model on Hugging Face Inference Endpoints. endpoint.py lists the parameters."""
+HANDLER = '''"""Runs this model on Hugging Face Inference Endpoints. pipelines_endpoint.py lists the parameters."""
 
 from transformers import pipeline
 
@@ -94,7 +94,7 @@ class Repository:
             # unless it is one of ours, which stands for a whole model.
             has_weights = BASE_FILE in files or any(map(WEIGHTS.fullmatch, files))
             old = self.api.list_repo_files(self.repo_id, revision=self.revision) if has_weights else []
-            if "endpoint.py" in files and has_weights and BASE_FILE not in files:
+            if "pipelines_endpoint.py" in files and has_weights and BASE_FILE not in files:
                 files = {name: text.encode() for name, text in ENDPOINT_FILES.items() if name not in old} | files
             replaced = [*filter(WEIGHTS.fullmatch, old), *(ADAPTER_FILES if BASE_FILE in old else ())]
             stale = [CommitOperationDelete(name) for name in replaced if name in old and name not in files]
@@ -110,8 +110,7 @@ class Repository:
 
 def _stored_processor(source: str, with_tokenizer: bool, **options: Any) -> Any:
     """Built from our own classes. As remote code, the Auto classes would have to be trusted once more."""
-    for kind in (GritImageProcessor, GritTokenizer, GritProcessor):
-        kind.register_for_auto_class()
+    GritTokenizer.register_for_auto_class()
     image_processor = GritImageProcessor.from_pretrained(source, **options)
     if not with_tokenizer:
         return image_processor

@@ -1,10 +1,35 @@
-"""The entries of `config.json` that let a model folder run without this package, under `trust_remote_code=True`."""
+"""The code and the settings that let a model folder run without this package, under `trust_remote_code=True`."""
 
+import os
+import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformers.utils import TRANSFORMERS_DYNAMIC_MODULE_NAME
 
 RUNS_AS_REMOTE_CODE = __name__.startswith(f"{TRANSFORMERS_DYNAMIC_MODULE_NAME}.")
+RELATIVE_IMPORT = re.compile(r"^(?P<start> *from )(?P<dots>\.+)(?P<module>[\w.]+)(?= import )", re.MULTILINE)
+
+
+def save_code(class_path: str, folder: str | os.PathLike[str]) -> None:
+    """Copy the file of a `file.Class` into `folder`, with all that it imports.
+
+    Remote code can't have sub-packages, so `network/swin.py` is written as `network_swin.py`.
+    """
+    if Path(folder).is_file():  # transformers reports that
+        return
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    needed = [(class_path.partition(".")[0],)]
+    for module in needed:  # which grows
+
+        def flat_import(found: re.Match[str], module: tuple[str, ...] = module) -> str:
+            imported = (*module[: -len(found["dots"])], *found["module"].split("."))
+            if imported not in needed:
+                needed.append(imported)
+            return f"{found['start']}.{'_'.join(imported)}"
+
+        source = Path(__file__).parent.joinpath(*module).with_suffix(".py").read_text(encoding="utf-8")
+        Path(folder, f"{'_'.join(module)}.py").write_text(RELATIVE_IMPORT.sub(flat_import, source), encoding="utf-8")
 
 
 class Architecture(NamedTuple):
@@ -18,34 +43,37 @@ class Architecture(NamedTuple):
 
 CONFIG_CLASS = "configuration_grit.GritConfig"
 FEATURES_CLASS = "modeling_features.GritModel"
+IMAGE_PROCESSOR_CLASS = "image_processing_grit.GritImageProcessor"
+PROCESSOR_CLASS = "processing_grit.GritProcessor"
 ARCHITECTURES = {
     "GritModel": Architecture(
         auto_class="AutoModel",
         model_class=FEATURES_CLASS,
         task="image-feature-extraction",
-        pipeline_class="pipeline_features.GritFeaturePipeline",
+        pipeline_class="pipelines_features.GritFeaturePipeline",
     ),
     "GritForCaptioning": Architecture(
         auto_class="AutoModelForImageTextToText",
         model_class="modeling_grit.GritForCaptioning",
         task="image-to-text",
-        pipeline_class="pipeline_grit.GritCaptioningPipeline",
+        pipeline_class="pipelines_captioning.GritCaptioningPipeline",
     ),
     "GritForObjectDetection": Architecture(
         auto_class="AutoModelForObjectDetection",
         model_class="modeling_detection.GritForObjectDetection",
         task="object-detection",
-        pipeline_class="pipeline_detection.GritDetectionPipeline",
+        pipeline_class="pipelines_detection.GritDetectionPipeline",
     ),
 }
 
 
 def without_own_pipelines(fields: dict[str, Any]) -> dict[str, Any]:
     """A config's fields with only those `custom_pipelines` that a user has added."""
-    own = {architecture.pipeline_class for architecture in ARCHITECTURES.values()}
+    # By the class alone, as earlier releases had them in other files.
+    own = tuple(f".{architecture.pipeline_class.partition('.')[2]}" for architecture in ARCHITECTURES.values())
     fields = dict(fields)
     pipelines = fields.pop("custom_pipelines", None) or {}
-    if others := {task: entry for task, entry in pipelines.items() if entry.get("impl") not in own}:
+    if others := {task: entry for task, entry in pipelines.items() if not str(entry.get("impl")).endswith(own)}:
         fields["custom_pipelines"] = others
     return fields
 

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..evaluation.batches import Batch
-from ..model.fusion import GritVisualFeatures
 from ..model.modeling_grit import IGNORE_INDEX
-from ..model.pipeline_base import without_dropout
+from ..model.network.fusion import GritVisualFeatures
+from ..model.pipelines.base import without_dropout
 from .input_dropout import InputDropout
 from .names import draw_leads
 from .objective import Objective

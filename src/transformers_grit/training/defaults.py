@@ -9,7 +9,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from ..hub.bundled import default_model
+from ..bundled.models import default_model
 from ..model.configuration_grit import GritConfig
 from .corpus import CaptionCorpus
 from .recipe import Recipe, Stage, StageOptions

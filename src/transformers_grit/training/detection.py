@@ -18,7 +18,7 @@ from ..data.detection import DetectionCollator, DetectionData, detection_augment
 from ..evaluation.batches import Batch, Row, first_rows
 from ..evaluation.detections import detect_dataset, region_states, score_dataset
 from ..hub.loading import load_detector
-from ..model.detection_loss import loss_counts, loss_sums
+from ..model.network.detection_loss import loss_counts, loss_sums
 from .batches import TrainingBatches
 from .feature_cache import FeatureCache, cache_rows, weights_digest
 from .initial_detector import detector_for, new_detector, pretrained_detector

@@ -11,7 +11,7 @@ from ..data.detection.labels import fold_name
 from ..hub.loading import find_model
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.modeling_detection import GritForObjectDetection
-from ..model.picture_sizes import DETECTION_SIZE
+from ..model.pictures.sizes import DETECTION_SIZE
 from .initial_model import check_config_keys, load_pretrained, new_model
 from .recipe import ModelOptions
 

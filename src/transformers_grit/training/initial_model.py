@@ -12,9 +12,9 @@ from ..hub.weights import load_whole_model
 from ..model.configuration_grit import GritConfig
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.modeling_grit import GritForCaptioning
-from ..model.picture_sizes import DETECTION_SIZE, RELEASE_SIZE
+from ..model.pictures.sizes import DETECTION_SIZE, RELEASE_SIZE
 from ..model.processing_grit import GritProcessor
-from ..model.sentences import word_rules
+from ..model.search.sentences import word_rules
 from ..model.tokenization_grit import GritTokenizer
 from .names import fill_names
 from .recipe import ModelOptions

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..model.configuration_grit import GritConfig
-from ..model.extractor import GritExtractedFeatures
+from ..model.network.extractor import GritExtractedFeatures
 
 
 def _leave_out(states: Tensor, mask: Tensor | None, share: float, always: int = 0) -> tuple[Tensor, Tensor | None]:

@@ -9,7 +9,7 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from ..hub.bundled import bundled_model
+from ..bundled.models import bundled_model
 from ..model.adapters import ADAPTER_WEIGHTS, BASE_FILE, fingerprint, is_public, save_settings
 
 ADAPTED_PARTS = ("grid_network.", "region_proj", "name_network.", "caption_generator.", "emotion_head")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..hub.names import TextTower, photo_of
-from ..model.name_network import NO_LEAD, NO_TOKEN
+from ..model.names.name_network import NO_LEAD, NO_TOKEN
 from ..model.tokenization_grit import GritTokenizer
 
 # So many uses teach a model when to write a name.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..model.swin import GritSwin
+from ..model.network.swin import GritSwin
 from .recipe import Stage
 
 GENERATOR_MODULES = ("region_proj", "name_network", "word_hints", "caption_generator", "lm_head")

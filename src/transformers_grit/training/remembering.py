@@ -7,7 +7,7 @@ import numpy as np
 from datasets import Dataset, Features, Image, List, Value
 
 from ..data import check_dataset
-from ..inference.photo_library.finding import find_items
+from ..library.finding import find_items
 
 logger = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from accelerate.utils import set_seed
 from huggingface_hub.errors import StrictDataclassError
 from transformers.utils.logging import set_tqdm_hook
 
+from ..bundled.models import bundled_model
 from ..distributed import on_cpu
 from ..files import new_folder
-from ..hub.bundled import bundled_model
 from ..hub.cards import TrainingSummary, write_model_card
 from ..model.model_card import inherited_metadata
 from .batches import derive_seed

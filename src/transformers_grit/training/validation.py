@@ -12,7 +12,7 @@ from ..data import CaptionCollator
 from ..evaluation.batches import Row, map_batches
 from ..evaluation.captions import caption_batch, spaced
 from ..metrics import score_captions
-from ..model.likelihood import log_probabilities
+from ..model.search.likelihood import log_probabilities
 from .corpus import Data
 from .feature_cache import FeatureCache, with_features
 

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, TokenizersBackend
 
 from ..model.generation_grit import RELEASE_SEARCH
 from ..model.processing_grit import GritProcessor
-from ..model.sentences import word_rules
+from ..model.search.sentences import word_rules
 from ..model.tokenization_grit import SPECIAL_TOKENS, GritTokenizer, masked_token_ids
 from ..model.written_text import JOINER
 from .names import move_names

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..hub.names import TextTower
-from ..model.word_hints import GritWordHints
+from ..model.names.word_hints import GritWordHints
 
 # The spread of the first values in the table that reads words, and in the one that scores them.
 INPUT_STD = 0.4

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenizers import Regex, pre_tokenizers
 
-from ..model.sentences import word_rules
+from ..model.search.sentences import word_rules
 from ..model.tokenization_grit import UNSPACED_SCRIPTS, GritTokenizer
 from ..model.written_text import JOINER
 

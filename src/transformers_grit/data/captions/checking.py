@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 from datasets import Dataset, IterableDataset
 
-from ...model.pictures import open_source, read_picture
+from ...model.pictures.reading import open_source, read_picture
 from ..common.cells import Row
 from ..common.pixels import readable
 from ..common.report import BROKEN_PHOTO, EMPTY_CAPTION, MISSING_PHOTO, NO_CAPTION, DataReport

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from PIL.Image import Image
 
-from ...model.extractor import GritExtractedFeatures
 from ...model.modeling_grit import IGNORE_INDEX
+from ...model.network.extractor import GritExtractedFeatures
 from ...model.processing_grit import GritProcessor
 from ..common.pixels import open_photo, seeded
 

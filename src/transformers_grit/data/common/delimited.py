@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import islice
 
-from ...model.picture_files import PICTURE_SUFFIXES
+from ...model.pictures.files import PICTURE_SUFFIXES
 from .cells import Row, fold
 from .columns import SAMPLE_ROWS, ColumnNames, NotCaptionsError, detect_columns, is_header
 from .photos import is_photo_name

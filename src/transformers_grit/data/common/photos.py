@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ...files import is_system_folder
-from ...model.picture_files import PICTURE_SUFFIXES
+from ...model.pictures.files import PICTURE_SUFFIXES
 from .cells import as_text
 from .splits import SPLITS, canonical_split
 

@@ -9,8 +9,8 @@ from datasets import DownloadConfig, config
 from datasets.utils.file_utils import xopen
 from PIL.Image import Image
 
-from ...model.downloads import is_web_address
-from ...model.pictures import is_undecoded, to_rgb
+from ...model.pictures.downloads import is_web_address
+from ...model.pictures.reading import is_undecoded, to_rgb
 from .photos import is_url
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import imagesize
 import PIL.Image
 
-from ...model.picture_files import open_picture
-from ...model.pictures import QUARTER_TURNS, UPRIGHT, open_source, orientation_of, to_rgb
+from ...model.pictures.files import open_picture
+from ...model.pictures.reading import QUARTER_TURNS, UPRIGHT, open_source, orientation_of, to_rgb
 from ..common.photos import PhotoFinder, subfolders
 
 # What the archives of Visual Genome and OpenImages unpack to.

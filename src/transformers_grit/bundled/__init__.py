@@ -1,0 +1,1 @@
+"""Our trained models, and joining them with their towers."""

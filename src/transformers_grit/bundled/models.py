@@ -1,0 +1,224 @@
+"""Our own models. The package holds their trained weights, and joins them with the Hub's towers on first use."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from filelock import FileLock
+from huggingface_hub import cached_assets_path, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from transformers import GenerationConfig
+
+from ..files import checksums, damaged_file, new_file, new_folder
+from ..hub.backbones import captioner_from_backbone, detector_fields, fill_detector
+from ..hub.names import text_tokenizer
+from ..hub.weights import load_whole_model
+from ..model.hub_errors import first_line, quiet_retries
+from ..model.image_processing_grit import GritImageProcessor
+from ..model.model_card import CARD
+from ..model.modeling_grit import GritForCaptioning
+from ..model.processing_grit import GritProcessor
+from ..model.tokenization_grit import GritTokenizer
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_PHOTO = Path(__file__).with_name("sample.jpg")
+TOWERS = ("extractor.backbone.model.", "extractor.region_network.model.")
+WEIGHTS = "trained.safetensors"
+SETTINGS = "settings.json"
+
+
+@dataclass(frozen=True)
+class BundledModel:
+    """A model whose trained weights, settings and card are in the folder `name` beside this file.
+
+    Args:
+        backbone: The Hub repository of the frozen backbone that it was trained on.
+        megabytes: What it and the `detector` weigh together.
+        terms: Whose weights they are and how they may be used, for `grit download` to say.
+        detector: The Hub repository of its frozen detector, if it has none of its own.
+        former_fingerprints: What caption files record for its weights of earlier releases.
+    """
+
+    name: str
+    backbone: str
+    megabytes: int
+    terms: str
+    detector: str | None = None
+    former_fingerprints: tuple[str, ...] = ()
+
+    @property
+    def bundle(self) -> Path:
+        return Path(__file__).with_name(self.name)
+
+    @property
+    def towers(self) -> list[str]:
+        return [self.backbone, *filter(None, [self.detector])]
+
+    def has_cached_towers(self) -> bool:
+        return all(
+            Path(tower).is_dir() or isinstance(try_to_load_from_cache(tower, "model.safetensors"), str)
+            for tower in self.towers
+        )
+
+    def folder(self) -> Path:
+        """An ordinary model folder in the Hugging Face cache, which is made anew if it is missing or damaged."""
+        # The folder holds a copy of the model's code, so it is made anew when that changes too.
+        code = sorted(Path(__file__).parents[1].glob("model/**/*.py"))
+        files = [self.bundle / WEIGHTS, self.bundle / SETTINGS, self.bundle / CARD, *code]
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+        folder = cached_assets_path("transformers-grit", subfolder=digest) / self.name
+        if not _is_sound(folder):
+            with FileLock(folder.with_name(f".{self.name}.lock")):
+                if not _is_sound(folder):  # or another process was faster
+                    self._rebuild(folder)
+        return folder
+
+    def _rebuild(self, folder: Path) -> None:
+        if folder.exists():
+            logger.warning("%s is damaged, and is made again.", folder)
+            shutil.rmtree(folder)
+        join(self, folder)
+        with new_file(_checksums_file(folder)) as scratch:
+            scratch.write_text(json.dumps(checksums(folder, "*")), encoding="utf-8")
+
+
+def _checksums_file(folder: Path) -> Path:
+    """Beside the folder, so that it is no part of a copy or a push."""
+    return folder.with_name(f".{folder.name}.checksums.json")
+
+
+def _is_sound(folder: Path) -> bool:
+    try:
+        stats = {path: path.stat() for path in folder.iterdir()}
+        stamps = frozenset((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items())
+        return _has_checksums(folder, _checksums_file(folder).read_bytes(), stamps)
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+@lru_cache(maxsize=8)
+def _has_checksums(folder: Path, expected: bytes, _stamps: object) -> bool:
+    """A process reads the files once, and again only if their sizes or times change."""
+    return damaged_file(folder, json.loads(expected)) is None
+
+
+BUNDLED_MODELS = {
+    model.name: model
+    for model in [
+        BundledModel(
+            "grit-small",
+            backbone="google/siglip-base-patch16-224",
+            detector="facebook/detr-resnet-50",
+            megabytes=980,
+            terms="grit-small is our own model, not the paper's. It is for non-commercial use (CC BY-NC 4.0).",
+        ),
+        BundledModel(
+            "grit-mini",
+            backbone="facebook/dinov2-small",
+            megabytes=88,
+            terms="grit-mini is our own model, not the paper's. It is for non-commercial use (CC BY-NC 4.0).",
+            # In float32, float16, bfloat16 and int8.
+            former_fingerprints=("972538180fb19b13", "c6d8dd65dea4f0a5", "c1d025abb406cda6", "9c6af3d0ececccbb"),
+        ),
+    ]
+}
+DEFAULT_MODEL = "grit-small"
+FIRST_DEFAULT = "grit-mini"  # what wrote the files that don't say which model did
+
+
+def grit_small() -> Path:
+    """The folder of grit-small, the default model: an ordinary model folder in the Hugging Face cache."""
+    return BUNDLED_MODELS["grit-small"].folder()
+
+
+def grit_mini() -> Path:
+    """The folder of grit-mini, the fast model: an ordinary model folder in the Hugging Face cache."""
+    return BUNDLED_MODELS["grit-mini"].folder()
+
+
+def default_model() -> BundledModel:
+    """The model that runs when none is named. If its towers can't be had, a model whose towers can stands in."""
+    default, stand_in = BUNDLED_MODELS[DEFAULT_MODEL], BUNDLED_MODELS[FIRST_DEFAULT]
+    try:
+        default.folder()
+    except OSError as error:
+        if not stand_in.has_cached_towers():
+            raise
+        logger.warning("Using %s, which is cached but writes poorer captions. %s", stand_in.name, error)
+        return stand_in
+    return default
+
+
+def bundled_model(name: str | None) -> BundledModel | None:
+    """The model of ours that `--model name` means, if any. `None` means the default; a folder of that name wins."""
+    if name is None:
+        return BUNDLED_MODELS[DEFAULT_MODEL]
+    return None if Path(name).is_dir() else BUNDLED_MODELS.get(name)
+
+
+def join(ours: BundledModel, folder: Path) -> None:
+    """Write a model folder from a bundle and the towers that it was trained on."""
+    bundle = ours.bundle
+    settings = json.loads((bundle / SETTINGS).read_text(encoding="utf-8"))
+    images = GritImageProcessor(size=settings["image_size"], **settings.get("normalization", {}))
+    towers = " and ".join(ours.towers)
+    needs = f"{ours.name} needs {towers} ({ours.megabytes} MB) from the Hub once."
+    if not ours.has_cached_towers():
+        logger.warning(needs)
+    try:
+        with quiet_retries():
+            fields = detector_fields(ours.detector, images.image_mean, images.image_std) if ours.detector else {}
+            model = captioner_from_backbone(ours.backbone, **settings["config"] | fields)
+            if ours.detector:
+                fill_detector(model, ours.detector)
+            if names_model := model.config.names_model:  # so that adding names needs no network later
+                text_tokenizer(names_model)
+    except OSError as error:
+        raise OSError(f"{needs} Connect to the network, or give a --model folder. ({first_line(error)})") from error
+    except SafetensorError as error:
+        raise OSError(
+            f"The Hugging Face cache's copy of {towers} is damaged; remove it with `hf cache rm`."
+        ) from error
+    pretrained = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(TOWERS)}
+    model.load_state_dict(pretrained | load_file(bundle / WEIGHTS))
+    model.generation_config = GenerationConfig(**settings["generation_config"])
+    processor = GritProcessor(images, GritTokenizer(settings["vocabulary"], **settings.get("tokenizer", {})))
+    with new_folder(folder) as scratch:
+        model.save_pretrained(scratch)
+        processor.save_pretrained(scratch)
+        shutil.copyfile(bundle / CARD, scratch / CARD)
+
+
+def _halved(tensor: Tensor) -> Tensor:
+    return tensor.half() if tensor.is_floating_point() else tensor
+
+
+def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mini"].bundle) -> None:
+    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16."""
+    model = load_whole_model(GritForCaptioning, os.fspath(folder))
+    processor = GritProcessor.from_pretrained(folder, trust_remote_code=False)
+    config, defaults = model.config.to_dict(), type(model.config)().to_dict()
+    derived = {"backbone_config", "region_config", "architectures", "dtype", "_name_or_path"}
+    generation = model.generation_config.to_diff_dict()
+    settings = {
+        "config": {key: config[key] for key in defaults.keys() - derived if config[key] != defaults[key]},
+        "generation_config": {key: value for key, value in generation.items() if key != "transformers_version"},
+        "image_size": processor.image_processor.size,
+        "vocabulary": processor.tokenizer.convert_ids_to_tokens(range(len(processor.tokenizer))),
+    }
+    images = processor.image_processor
+    if images.image_mean != GritImageProcessor().image_mean:
+        settings["normalization"] = {"image_mean": images.image_mean, "image_std": images.image_std}
+    if processor.tokenizer.infers_articles:
+        settings["tokenizer"] = {"infers_articles": True}
+    trained = {name: _halved(tensor) for name, tensor in model.state_dict().items() if not name.startswith(TOWERS)}
+    save_file(trained, bundle / WEIGHTS)
+    (bundle / SETTINGS).write_text(json.dumps(settings, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")

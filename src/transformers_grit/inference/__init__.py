@@ -1,1 +1,0 @@
-"""Using a trained model: over a photo library, and in the demo."""

@@ -1,0 +1,141 @@
+"""The job of `grit caption`."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..model.pictures.drawing import LONG_SIDE, draw_words
+from ..model.pipelines.captioning import GritCaptioningPipeline
+from ..model.pipelines.inputs import ResizedPicture
+from ..model.search.shaping import Shaping
+from .drawings import save_drawing
+from .finding import Item, is_address
+from .formats import Csv, Format, JsonLines
+from .job import Job, Library, fingerprint
+from .outputs import Destination
+from .reading import Reader, Row
+
+# As in "2019-07-14 Rex", "001.Albatross", and the "10_sks dog" of diffusion trainers.
+LEADING_NUMBERS = re.compile(r"^(\d+([-._ ]+|$))+")
+SHARED_KEYS = ("emotion", "tags")
+
+
+@dataclass
+class CaptionOptions:
+    """What shapes a picture's row. `None` leaves a choice to the model."""
+
+    num_beams: int | None = None
+    min_new_tokens: int | None = None
+    max_new_tokens: int | None = None
+    num_captions: int = 1
+    prefix: str | None = None
+    words: bool = False
+    fast_jpeg: bool = False
+    shaping: Shaping = field(default_factory=Shaping)
+    mention_folder: bool = False
+    tags: int = 0
+    confidence: bool = False
+    names: Sequence[str] = ()  # that were added to the model
+
+    def mentions_of(self, item: Item) -> tuple[str, ...]:
+        """Those of a picture's row and folder. They are checked here, so that a wrong one fails only that picture."""
+        mentions = item.mentions
+        if self.mention_folder and item.table is None and not is_address(item.name):
+            folder = os.fsencode(Path(os.path.abspath(item.name)).parent.name).decode(errors="replace")  # noqa: PTH100
+            name = LEADING_NUMBERS.sub("", unicodedata.normalize("NFC", folder)).replace("_", " ").strip()
+            mentions += (name,) if name else ()
+        self.shaping.mentioning(mentions)
+        return mentions
+
+    def pipeline(self, model: Any, processor: Any, things: bool = False) -> GritCaptioningPipeline:
+        search = {
+            "num_beams": self.num_beams,
+            "min_new_tokens": self.min_new_tokens,
+            "max_new_tokens": self.max_new_tokens,
+            "num_return_sequences": self.num_captions,
+        }
+        return GritCaptioningPipeline(
+            model,
+            processor=processor,
+            device=model.device,
+            text=self.prefix,
+            output_scores=True,
+            output_words=self.words,
+            output_things=things,
+            output_tags=self.tags,
+            output_confidence=self.confidence or model.config.confidence_head,
+            **asdict(self.shaping),
+            generate_kwargs={name: value for name, value in search.items() if value is not None},
+        )
+
+    def settings(self, model: Any) -> dict[str, Any]:
+        """What a run must share with the one whose file it continues. These keys are stored beside that file."""
+        return {
+            "--model or --dtype": fingerprint(model),
+            "--num-beams": self.num_beams,
+            "--min-new-tokens": self.min_new_tokens,
+            "--max-new-tokens": self.max_new_tokens,
+            "--num-captions": self.num_captions,
+            "--prefix": self.prefix,
+            "--words or --draw": self.words,
+            "--fast-jpeg": self.fast_jpeg,
+            "--tags": self.tags,
+            "--names": hashlib.sha256("\n".join(sorted(self.names)).encode()).hexdigest()[:16] if self.names else None,
+            "--sentence": self.shaping.sentence,
+            "--trigger": self.shaping.trigger or None,
+            "--mention": list(self.shaping.mention),
+            "--mention-folder": self.mention_folder,
+            "--exclude": sorted(self.shaping.exclude),
+            "--gender-neutral": self.shaping.gender_neutral,
+            "--length": self.shaping.length,
+            "--min-confidence": None if self.shaping.min_confidence is None else str(self.shaping.min_confidence),
+        }
+
+
+def caption_job(
+    model: Any,
+    processor: Any,
+    library: Library,
+    destination: Destination,
+    options: CaptionOptions,
+    batch_size: int,
+    **reading: Any,
+) -> Job:
+    """`reading` has further fields of `Reader`."""
+    records: Format = JsonLines(["caption", "score"])
+    if destination.format == "csv":
+        columns = ["emotion"] * bool(model.config.emotions) + ["words"] * options.words
+        reviews = options.shaping.min_confidence is not None
+        columns += ["confidence"] * (reviews or options.confidence) + ["needs_review"] * reviews
+        columns += ["tags"] * bool(options.tags)
+        records = Csv(options.num_captions, columns)
+    reader = Reader(processor.image_processor, library.tables, reduce_jpegs=options.fast_jpeg, **reading)
+    reader.mentions_of = options.mentions_of
+    settings = options.settings(model) | {"--mention-column": library.mention_column}
+    open_output = partial(destination.open, records, settings)
+    pipeline = options.pipeline(model, processor, things=(destination.format or "").startswith("xmp"))
+    job = Job(library, reader, partial(_rows, pipeline), batch_size, open_output)
+    if library.drawings is not None:
+        job.draw, reader.preview_side = partial(_draw, library.drawings), LONG_SIDE
+    return job
+
+
+def _rows(pipeline: Any, pictures: list[ResizedPicture]) -> list[Row]:
+    """A picture's best `caption` and its `score`; and all its `captions`, if there are several."""
+    rows = []
+    for results in pipeline(pictures, batch_size=len(pictures)):
+        captions = [{"caption": result.pop("generated_text"), **result} for result in results]
+        each = [{key: value for key, value in caption.items() if key not in SHARED_KEYS} for caption in captions]
+        rows.append(captions[0] | ({"captions": each} if len(captions) > 1 else {}))
+    return rows
+
+
+def _draw(folder: Path, outcome: Any) -> None:
+    image, size = outcome.preview
+    save_drawing(draw_words(image, outcome.row["words"], size), folder, outcome.name)

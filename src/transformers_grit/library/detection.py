@@ -1,0 +1,62 @@
+"""The job of `grit detect`."""
+
+import math
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision.transforms.v2 import functional
+from torchvision.utils import draw_bounding_boxes
+
+from ..model.pictures.drawing import COLOURS
+from ..model.pipelines.detection import GritDetectionPipeline
+from ..model.pipelines.inputs import ResizedPicture
+from .drawings import save_drawing
+from .formats import JsonLines
+from .job import Job, Library, fingerprint
+from .outputs import Destination
+from .reading import Reader, Row
+
+
+def detection_job(
+    model: Any, image_processor: Any, library: Library, destination: Destination, threshold: float, batch_size: int
+) -> Job:
+    pipeline = GritDetectionPipeline(
+        model, image_processor=image_processor, device=model.device, batch_size=batch_size, threshold=threshold
+    )
+    settings = {"--model or --dtype": fingerprint(model), "--threshold": threshold}
+    reader = Reader(image_processor, library.tables)
+    open_output = partial(destination.open, JsonLines(["objects"]), settings)
+    job = Job(library, reader, partial(_rows, pipeline), batch_size, open_output)
+    if library.drawings is not None:  # on pictures at their full size, so few are read ahead
+        job.draw, reader.preview_side, job.batches_in_a_window = partial(_draw, library.drawings), math.inf, 1
+    return job
+
+
+def _rows(pipeline: Any, pictures: list[ResizedPicture]) -> list[Row]:
+    return [{"objects": objects} for objects in pipeline(pictures)]
+
+
+def _draw(folder: Path, outcome: Any) -> None:
+    save_drawing(draw_boxes(outcome.preview.image, outcome.row["objects"]), folder, outcome.name)
+
+
+def draw_boxes(picture: Image.Image, objects: list[Row]) -> Image.Image:
+    if not objects:
+        return picture
+    objects = objects[::-1]  # the best is drawn last, on top
+    colours: Any = [COLOURS[zlib.crc32(found["label"].encode()) % len(COLOURS)] for found in objects]
+    drawn = draw_bounding_boxes(
+        functional.pil_to_tensor(picture),
+        torch.tensor([list(found["box"].values()) for found in objects]),
+        [" ".join([*found.get("attributes", ()), found["label"], f"{found['score']:.2f}"]) for found in objects],
+        colors=colours,
+        width=max(min(picture.size) // 200, 1),
+        label_colors="white",
+        label_background_colors=colours,
+        fill_labels=True,
+    )
+    return functional.to_pil_image(drawn)

@@ -1,0 +1,117 @@
+"""One pass of a model over a library."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..distributed import Processes
+from ..model.pipelines.inputs import ResizedPicture
+from .finding import find_items, is_address, names_a_data_set
+from .outputs import Output, RowRefusedError
+from .reading import Outcome, Reader, Row, in_batches
+from .worklist import Worklist
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Library:
+    """
+    Attributes:
+        sources: Files, folders, URLs, and the data sets that `names_a_data_set` knows.
+        data: Data sets of any kind. `split` and the columns apply to all data sets.
+        drawings: The folder of `--draw`.
+    """
+
+    sources: Sequence[str]
+    data: Sequence[str] = ()
+    split: str | None = None
+    image_column: str | None = None
+    drawings: Path | None = None
+    mention_column: str | None = None
+    tables: list[Any] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        data = [*filter(names_a_data_set, self.sources), *self.data]
+        self.sources = [source for source in self.sources if source not in data]
+        if data:
+            from .data_sets import open_tables
+
+            options = self.split, self.image_column, self.mention_column
+            self.tables = [table for source in data for table in open_tables(source, *options)]
+        elif self.split or self.image_column or self.mention_column:
+            raise ValueError("--split, --image-column and --mention-column are for a data set: name one with --data.")
+
+    @property
+    def is_one_picture(self) -> bool:
+        if self.tables or len(self.sources) != 1:
+            return False
+        return is_address(self.sources[0]) or not Path(self.sources[0]).is_dir()
+
+    def worklist(self) -> Worklist:
+        worklist = Worklist()
+        for source in self.sources:
+            worklist.add(find_items(source, self.drawings), by_name=True)
+        for number, table in enumerate(self.tables):
+            worklist.add(table.items(number), by_name=False)
+        return worklist
+
+
+@dataclass
+class Job:
+    """
+    Attributes:
+        run: The rows of a batch, without their `image`.
+        open_output: Called on the main process alone, as is `draw`, which gets each outcome before it is written.
+        batches_in_a_window: Pictures are sorted by shape within so many batches, and as many are read ahead.
+    """
+
+    library: Library
+    reader: Reader
+    run: Callable[[list[ResizedPicture]], list[Row]]
+    batch_size: int
+    open_output: Callable[[], Output]
+    draw: Callable[[Outcome], None] | None = None
+    batches_in_a_window: int = 4
+
+    @contextmanager
+    def start(self, processes: Processes) -> Iterator[tuple[int, int, Iterator[Outcome]]]:
+        """The number of items, the number done before, and the outcomes of the rest as they are written."""
+        worklist = self.library.worklist() if processes.is_main else Worklist()
+        with self.open_output() if processes.is_main else Output() as output:
+            output.resume(worklist)
+            total, done = worklist.counts()
+            if done:
+                logger.info("%d of %d pictures are done already, and stay as they are.", done, total)
+            yield total, done, (self._store(outcome, output) for outcome in self._outcomes(worklist, processes))
+
+    def _outcomes(self, worklist: Worklist, processes: Processes) -> Iterator[Outcome]:
+        windows = worklist.windows(self.batches_in_a_window * self.batch_size)
+        for window in self.reader.read_ahead(processes.deal(windows)):
+            yield from processes.collect(in_batches(window, self.batch_size, self.run))
+        processes.leave()
+
+    def _store(self, outcome: Outcome, output: Output) -> Outcome:
+        if outcome.row is None:
+            return outcome
+        if self.draw is not None:
+            self.draw(outcome)
+        try:
+            output.write({"image": outcome.name, **outcome.row})
+        except RowRefusedError as error:
+            return outcome._replace(fault=str(error))
+        return outcome
+
+
+def fingerprint(model: Any) -> str:
+    """Tells one model's weights from another's, wherever they are stored and without reading them all."""
+    digest = hashlib.sha256()
+    for name, parameter in model.named_parameters():
+        # A detector that captions don't read is loaded only for boxes.
+        if model.config.is_detector or model.config.uses_regions or not name.startswith("extractor.region_network."):
+            digest.update(parameter.detach().flatten()[:256].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

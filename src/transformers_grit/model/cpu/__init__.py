@@ -1,0 +1,1 @@
+"""Speed on a CPU. `inference.py` is the only way in."""

@@ -1,0 +1,1 @@
+"""What the paper lacks: names to copy, hints, word boxes and confidence."""

@@ -1,0 +1,62 @@
+"""What a model with names can tell besides the caption: a photo's tags, its words' regions, and its confidence."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..network.fusion import GritVisualFeatures
+from ..network.region_detector import GritDetections
+from ..search.sentences import singulars
+from .name_network import NO_TOKEN
+from .words import token_evidence
+
+
+def tags(model: Any, tokenizer: Any, image: Tensor, count: int) -> list[dict[str, Any]]:
+    """The names that fit an image's embedding best. A score is the name's share of a softmax over all names."""
+    token_ids = model.name_network.token_ids
+    shares = model.name_network.match(image).masked_fill(token_ids == NO_TOKEN, -torch.inf).softmax(-1)
+    scores, best = shares.topk(min(count, int((token_ids != NO_TOKEN).sum())))
+    labels = tokenizer.convert_ids_to_tokens(token_ids[best].tolist())
+    return [{"label": label, "score": score} for label, score in zip(labels, scores.tolist(), strict=True)]
+
+
+def names_in(model: Any, tokenizer: Any, token_ids: Tensor) -> dict[int, int]:
+    """The place of each token that is a name or a name's plural, and the index of that name."""
+    name_of = {token: index for index, token in enumerate(model.name_network.token_ids.tolist())}
+    found = {}
+    for place, token in enumerate(tokenizer.convert_ids_to_tokens(token_ids.tolist())):
+        forms = tokenizer.convert_tokens_to_ids([token, *singulars(token)])  # an unknown one is no name
+        if known := [name_of[form] for form in forms if form in name_of]:
+            found[place] = known[0]
+    return found
+
+
+def locate(model: Any, tokenizer: Any, token_ids: Tensor, image: Tensor, detections: GritDetections) -> Tensor:
+    """(tokens, regions) for one caption: 1 at a token's region. A token with nothing to point at has none."""
+    names, locator = model.name_network, model.word_locator
+    regions = torch.full_like(token_ids, nowhere := len(detections.boxes))
+    logits = names.match(image)
+    for place, name in names_in(model, tokenizer, token_ids).items():
+        regions[place] = locator(names.distinct(name)[None], detections).argmax()
+        if regions[place] == nowhere and name == logits.argmax() and not names.is_familiar[name]:
+            region = locator.mistaken_region(logits[name], names.match(image, locator.class_embeddings), detections)
+            regions[place] = nowhere if region is None else region
+    return F.one_hot(regions, nowhere + 1)[:, :-1].float()
+
+
+def confidence_signs(
+    model: Any, tokenizer: Any, features: GritVisualFeatures, sequences: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The inputs of `GritConfidenceHead`, a row a caption. Each image has equally many consecutive `sequences`."""
+    assert features.image_embeddings is not None
+    images = features.image_embeddings.repeat_interleave(len(sequences) // len(features.image_embeddings), dim=0)
+    targets, log_probs = sequences[:, 1:], token_evidence(model, features, sequences).log_probs
+    rows = []
+    for image, token_ids, own in zip(images, targets, log_probs, strict=True):
+        named = token_ids.new_tensor(list(names_in(model, tokenizer, token_ids).values()))
+        written = own[token_ids != model.config.pad_token_id]
+        rows.append(model.confidence_head.signs(model.name_network, image, written, named))
+    of_photos, of_captions = zip(*rows, strict=True)
+    return torch.stack(of_photos), torch.stack(of_captions)

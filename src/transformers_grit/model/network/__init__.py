@@ -1,0 +1,1 @@
+"""The paper, in plain PyTorch: backbone, regions, grid, fusion, caption generator and losses."""

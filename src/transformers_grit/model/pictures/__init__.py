@@ -1,0 +1,5 @@
+"""Reading a picture."""
+
+from .reading import to_rgb
+
+__all__ = ["to_rgb"]

@@ -1,0 +1,1 @@
+"""The three pipelines, their inputs and their options."""

@@ -1,0 +1,93 @@
+"""What the captioning and detection pipelines share: the forms of their input, and batches of mixed sizes."""
+
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+from torch.utils.data import DataLoader
+from transformers import Pipeline
+from transformers.pipelines.pt_utils import PipelineDataset, PipelineIterator
+
+from .inputs import collate, in_pipeline_form
+
+Results = list[dict[str, Any]]  # of one picture
+
+
+class SizedResults(Iterator[Results]):
+    """A data set's results, computed as they are read. Its length is for progress bars."""
+
+    def __init__(self, results: Iterator[Results], length: int) -> None:
+        self.results = results
+        self.length = length
+
+    def __next__(self) -> Results:
+        return next(self.results)
+
+    def __len__(self) -> int:
+        return self.length
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """A model that is being trained gets each module's mode back."""
+    training = [module for module in model.modules() if module.training]
+    if training:
+        model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+class GritPipeline(Pipeline):
+    """Every output of a subclass's `_forward` has one row a picture."""
+
+    _load_processor = False
+    _load_tokenizer = False
+    _load_image_processor = False
+    _load_feature_extractor = False
+    _load_video_processor = False
+
+    def __init__(self, model: Any, **kwargs: Any) -> None:
+        kwargs.pop("local_files_only", None)  # `pipeline` uses it for loading, and hands it on as well
+        super().__init__(model, **kwargs)
+
+    def __call__(self, inputs: Any = None, *, images: Any = None, **options: Any) -> Any:
+        inputs = self.pictures(inputs, images)
+        return [] if isinstance(inputs, list) and not inputs else super().__call__(inputs, **options)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """Publish the model with this pipeline's processor."""
+        return self.model.push_to_hub(repo_id, processor=self.processor or self.image_processor, **options)
+
+    @staticmethod
+    def pictures(inputs: Any, images: Any) -> Any:
+        if (inputs is None) == (images is None):
+            raise ValueError("Give the pipeline a picture or several, either first or as images=.")
+        return in_pipeline_form(images if inputs is None else inputs)
+
+    def get_iterator(
+        self,
+        inputs: Any,
+        num_workers: int,
+        batch_size: int,
+        preprocess_params: dict[str, Any],
+        forward_params: dict[str, Any],
+        postprocess_params: dict[str, Any],
+    ) -> Iterator[Results]:
+        """Transformers' own can't stack pictures of different sizes, nor split several results a picture."""
+        is_sized = isinstance(inputs, Sized)
+        dataset = (PipelineDataset if is_sized else PipelineIterator)(inputs, self.preprocess, preprocess_params)
+        # Every worker would read the whole of a stream.
+        batches = DataLoader(dataset, batch_size, num_workers=num_workers if is_sized else 0, collate_fn=collate)
+
+        def results() -> Iterator[Results]:
+            for batch in batches:
+                outputs = self.forward(batch, **forward_params)
+                for row in range(len(batch["pixel_values"])):
+                    one_row = {name: values[row : row + 1] for name, values in outputs.items()}
+                    yield self.postprocess(one_row, **postprocess_params)
+
+        return SizedResults(results(), len(inputs)) if is_sized else results()

@@ -1,0 +1,1 @@
+"""Beam search, and the words that it must or must not write."""

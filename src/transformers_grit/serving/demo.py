@@ -1,0 +1,108 @@
+"""The server behind the page of `grit demo`.
+
+The page is plain HTML and not Gradio, whose components can't lay boxes over a photo, take a drop anywhere on the page,
+or keep an error in view.
+"""
+
+import asyncio
+import base64
+import errno
+import io
+import json
+import logging
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
+
+from ..bundled.models import SAMPLE_PHOTO
+from ..model.pictures.downloads import MAX_DOWNLOAD_BYTES
+from ..model.pictures.reading import read_picture
+from ..model.pipelines.captioning import GritCaptioningPipeline
+from ..model.pipelines.endpoint import TooLargeError, checked_parameters
+from ..model.pipelines.inputs import ResizedPicture, unknown_words
+from .server import LOOPBACK, json_response, read_body
+
+logger = logging.getLogger(__name__)
+
+PAGE = Path(__file__).with_name("demo_page")
+PORTS = range(7860, 7960)
+PREVIEW_SIZE = (1280, 1280)
+SHOWN = {"num_return_sequences": 5, "output_scores": True, "output_words": True, "output_things": True}
+
+
+def _preview(image: Image.Image) -> str:
+    """What the model saw, as a data URL. Browsers can't show every format, nor turn and tint it the same way."""
+    image.thumbnail(PREVIEW_SIZE)
+    image.save(content := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _caption(pipeline: GritCaptioningPipeline, content: bytes, given: str) -> Response:
+    """An error says whether this photo is at fault, or the options and so every photo."""
+    image_processor = pipeline.processor.image_processor
+    try:
+        options = checked_parameters(json.loads(given))
+        if unknown := unknown_words(pipeline.processor.tokenizer, options.get("text", "")):
+            return json_response({"unknown_words": unknown}, 400)
+        try:
+            image, size = read_picture(content, use_colour_profiles=image_processor.use_colour_profiles)
+        except (OSError, ValueError) as error:
+            return json_response({"photo_error": str(error).replace("The image", "it", 1)}, 400)
+        picture = ResizedPicture(image_processor.resize(image) if image_processor.do_resize else image, size)
+        [captions] = pipeline([picture], **{"min_confidence": 0, "keep_prefix": True} | options | SHOWN)
+    except ValueError as error:
+        return json_response({"error": str(error)}, 400)
+    return json_response({"captions": captions, "size": size, "preview": _preview(image)})
+
+
+def create_app(model: Any, processor: Any) -> FastAPI:
+    pipeline = GritCaptioningPipeline(model, processor=processor, device=model.device)
+    app, thread = FastAPI(openapi_url=None), ThreadPoolExecutor(1)
+
+    @app.get("/about")
+    async def about() -> Response:
+        name, is_calibrated = Path(model.name_or_path).name, model.config.confidence_head
+        return json_response({"model": name, "is_calibrated": is_calibrated, "max_bytes": MAX_DOWNLOAD_BYTES})
+
+    @app.get("/sample.jpg")
+    async def sample() -> Response:
+        return FileResponse(SAMPLE_PHOTO)
+
+    @app.put("/caption")  # a browser lets no other site send a PUT
+    async def caption(request: Request, options: str = "{}") -> Response:
+        try:
+            content = await read_body(request, MAX_DOWNLOAD_BYTES)
+        except TooLargeError as error:
+            return json_response({"photo_error": str(error)}, 413)
+        return await asyncio.wrap_future(thread.submit(_caption, pipeline, content, options))
+
+    app.mount("/", StaticFiles(directory=PAGE, html=True))
+    return app
+
+
+def listen(host: str, port: int | None) -> socket.socket:
+    """On `port`, or else on the first of `PORTS` that is free."""
+    host = host.strip("[]")
+    for candidate in PORTS if port is None else [port]:
+        try:
+            return socket.create_server((host, candidate), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    raise OSError(f"Port {port or PORTS[0]} is in use. Choose another with --port.")
+
+
+def run_demo(model: Any, processor: Any, listener: socket.socket) -> None:
+    """Serve until Ctrl+C."""
+    host, port, *_ = listener.getsockname()
+    if host not in LOOPBACK:
+        logger.warning("Anyone who can reach %s may use this page.", host)
+    print(f"Open http://{f'[{host}]' if ':' in host else host}:{port} in a browser. Ctrl+C stops it.", flush=True)
+    uvicorn.Server(uvicorn.Config(create_app(model, processor), log_level="warning")).run([listener])
