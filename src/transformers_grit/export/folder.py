@@ -32,10 +32,8 @@ def _write_script(folder: Path) -> None:
     """`caption.py` reads pictures with a copy of the package's own files."""
     unused = shutil.ignore_patterns("__pycache__", "drawing.py")
     shutil.copytree(Path(pictures.__file__).parent, folder / READER_PACKAGE, ignore=unused)
-    script = (
-        Path(caption.__file__).read_text(encoding="utf-8")
+    script = Path(caption.__file__).read_text(encoding="utf-8")
     script = script.replace("from ..model.pictures.", f"from {READER_PACKAGE}.")
-    )
     (folder / "caption.py").write_text(script, encoding="utf-8")
 
 
