@@ -52,6 +52,7 @@ class GritConfig(PreTrainedConfig):
         lead_margin: How far it must also be ahead of the best familiar name.
         word_locator: Whether the model has a trained `GritWordLocator`. Without one, word boxes follow attention.
         confidence_head: Whether the model has a trained `GritConfidenceHead`.
+        styles: For a `length` that the model has learned, the token that takes the place of `<bos>`.
         grid_class_token: Whether a learned token is prepended to the grid.
         grid_memory_slots: Learned keys and values that each grid layer adds (1 in the 2022 release).
         emotions: Class names. If given, the class token predicts one of them.
@@ -124,6 +125,7 @@ class GritConfig(PreTrainedConfig):
     pad_token_id: int = 1
     bos_token_id: int = 2
     eos_token_id: int = 3
+    styles: dict[str, int] | None = None
     tie_word_embeddings: bool = False
 
     padded_batches: bool = False
