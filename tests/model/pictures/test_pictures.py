@@ -147,6 +147,13 @@ def test_too_many_pixels_are_refused_from_the_header(side):
         to_rgb(png_that_claims(side, side))
 
 
+@pytest.mark.parametrize("size", [(70_000_000, 1), (1, 70_000_000), (1_000_001, 3)])
+def test_too_long_a_side_is_refused_from_the_header(size):
+    for source in (png_that_claims(*size), Image.open(io.BytesIO(png_that_claims(*size)))):
+        with pytest.raises(OSError, match=r"^The image is [\d,x]+, and the limit on a side is 1,000,000 pixels"):
+            to_rgb(source)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_200_megapixel_photo_is_read_and_pillows_limit_is_put_back():
     before = Image.MAX_IMAGE_PIXELS

@@ -9,8 +9,10 @@ from typing import IO, Any
 from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError, features
 
 from .jpeg_endings import supply_end_marker
+from .raw import RAW_SIGNATURE, RAW_SUFFIXES, RawFileError, RawImageFile, is_raw_tiff
 
 MAX_PIXELS = 300_000_000  # phones reach 200 million, which Pillow refuses
+MAX_SIDE = 1_000_000  # resizing takes far more memory for each pixel of a side than for each of the area
 MAX_METADATA_BYTES = 64 << 20  # picture generators store their whole workflow, and Pillow stops at 1 MB
 HEADER_BYTES = 32
 # Grey TIFFs of 12 or 16 bits, in either byte order and with zero as white or black. Pillow knows half of these.
@@ -25,6 +27,7 @@ SIGNATURES = {
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "GIF": rb"GIF8[79]a",
     "WebP": rb"RIFF....WEBP",
+    "raw": RAW_SIGNATURE,
     "TIFF": rb"II[*+]\x00|MM\x00[*+]",
     "BMP": rb"BM....\x00{4}",
     "AVIF": rb"....ftyp(avi[fs]|m[is]f1....(....)*?avi[fs])",
@@ -46,8 +49,24 @@ _readers_lock = threading.Lock()
 _readers_settings: list[tuple[Any, ...]] = []  # Pillow's settings as they were, once for each running reader
 
 
+class SideError(OSError):
+    """A picture is too long or too high."""
+
+
 def format_of(header: bytes) -> str | None:
     return next((name for name, pattern in SIGNATURES.items() if re.match(pattern, header, re.DOTALL)), None)
+
+
+def check_sides(image: Image.Image, name: str = "The image") -> None:
+    if max(image.size) > MAX_SIDE:
+        raise SideError(f"{name} is {image.width:,}x{image.height:,}, and the limit on a side is {MAX_SIDE:,} pixels.")
+
+
+def _open(file: IO[bytes], name: str, kind: str | None) -> Image.Image:
+    has_raw_name = kind in ("TIFF", None) and name.lower().endswith(RAW_SUFFIXES)
+    is_raw = kind == "raw" or has_raw_name or (kind == "TIFF" and is_raw_tiff(file))
+    file.seek(0)
+    return RawImageFile(file) if is_raw else Image.open(file)
 
 
 def _has_codec(kind: str) -> bool:
@@ -90,22 +109,26 @@ def open_picture(file: IO[bytes], name: str) -> Iterator[Image.Image]:
     file.seek(0)
     if (kind := format_of(header)) in CODECS and not _has_codec(kind):
         raise UnidentifiedImageError(f"{name} is {kind}, which needs {CODECS[kind]}")
-    too_large = f"{name} has more pixels than the limit of {MAX_PIXELS // 10**6} million"
     with _our_settings():
         try:
-            image = Image.open(file)
+            image = _open(file, name, kind)
             if image.format == "EPS":  # Pillow would have Ghostscript run it
                 raise UnidentifiedImageError
+            check_sides(image, name)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if kind == "JPEG" and not ImageFile.LOAD_TRUNCATED_IMAGES:
                 supply_end_marker(image, file)
             yield image
+        except SideError:
+            raise
+        except RawFileError as error:
+            raise UnidentifiedImageError(f"{name} is a camera's raw file that {error}") from error
         except UnidentifiedImageError as error:
             cause = f"is a damaged or unusual {kind} file" if kind else "is not a picture" if header else "is empty"
             raise UnidentifiedImageError(f"{name} {cause}.") from error
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-            raise OSError(f"{too_large}.") from error
+            raise OSError(f"{name} has more pixels than the limit of {MAX_PIXELS // 10**6} million.") from error
         except Exception as error:  # Pillow's decoders raise many unrelated types
             if "MAX_TEXT" in str(error):
                 raise OSError(f"{name} has more metadata than the limit of {MAX_METADATA_BYTES >> 20} MB.") from error

@@ -16,7 +16,7 @@ from PIL.ExifTags import Base
 
 from .colour_profiles import in_srgb
 from .downloads import MAX_DOWNLOAD_BYTES, TIMEOUT_SECONDS, download, is_web_address
-from .files import format_of, open_picture
+from .files import check_sides, format_of, open_picture
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
 CHANNEL_AXES = {"channels_first": (0,), "channels_last": (-1,)}
@@ -32,6 +32,7 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 QUARTER_TURNS = (5, 6, 7, 8)
+REDUCIBLE = ("JPEG", "MPO", "RAW")  # may be decoded at less than their size
 STRAIGHT_ALPHA = {"La": "LA", "RGBa": "RGBA"}
 WHITE_IS_ZERO = 0
 BASE64 = re.compile(r"(data:[\w/+.;=-]{0,200}base64,)?([\w+/\s-]{32,})[=\s]*", re.ASCII)
@@ -202,14 +203,16 @@ def read_picture(
     if isinstance(source, np.ndarray) or _is_tensor(source):
         source = from_array(source)
     if isinstance(source, Image.Image):
+        check_sides(source)
         return _as_displayed(source, use_colour_profiles)
     file, name = open_source(source, timeout, max_bytes)
     with file, open_picture(file, name) as image:
-        if reduce_to is None or image.format not in ("JPEG", "MPO"):
+        if image.format not in REDUCIBLE:
             picture = _as_displayed(image, use_colour_profiles)
         else:
             size = (image.height, image.width) if orientation_of(image) in QUARTER_TURNS else image.size
-            image.draft(None, (reduce_to, reduce_to))
+            if reduce_to is not None:
+                image.draft(None, (reduce_to, reduce_to))
             picture = Picture(_as_displayed(image, use_colour_profiles).image, size)
         # An opened image would go back to its file, which is about to be closed, for metadata and frames.
         return picture._replace(image=image.copy()) if picture.image is image and image.format != "JPEG" else picture
