@@ -14,7 +14,7 @@ CAPTIONING = [
     "requests>=2.32",
     "rich>=14.0",
     "safetensors>=0.8",
-    "timm>=1.0.20",  # the default model's detector is built on it
+    "timm>=1.0.23",  # the default model's detector is built on it
     "tokenizers>=0.23",
     "torch>=2.11",  # before 2.10, `weights_only` can be made to run code (GHSA-63cw-57p8-fm3p)
     "torchvision>=0.26",
@@ -23,7 +23,6 @@ CAPTIONING = [
 ]
 
 extras = {
-    "timm": [],
     "kernels": ["kernels>=0.19.1"],
     "eval": [
         "accelerate>=1.16",

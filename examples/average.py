@@ -5,9 +5,9 @@ python examples/average.py runs/grit-mini/1-cross_entropy/model runs/grit-mini/m
 
 import argparse
 
-from transformers_grit.hub.folders import new_folder
+from transformers_grit.files import new_folder
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.model.model_card import CARD, plain_card
+from transformers_grit.hub.model_card import CARD, plain_card
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("models", nargs="+")

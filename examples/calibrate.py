@@ -17,11 +17,11 @@ from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from transformers_grit.data import load_split
-from transformers_grit.hub.folders import new_folder
+from transformers_grit.files import new_folder
 from transformers_grit.hub.loading import load_captioner
+from transformers_grit.hub.model_card import CARD, plain_card
 from transformers_grit.hub.names import TextTower
 from transformers_grit.metrics import score_captions
-from transformers_grit.model.model_card import CARD, plain_card
 from transformers_grit.model.names.confidence import NOT_PHOTOS, GritConfidenceHead
 from transformers_grit.model.names.named_things import confidence_signs
 

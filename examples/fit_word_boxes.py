@@ -17,11 +17,11 @@ from tqdm.auto import tqdm
 
 from transformers_grit.data import load_split
 from transformers_grit.data.detection import load_detection
-from transformers_grit.hub.folders import new_folder
+from transformers_grit.files import new_folder
 from transformers_grit.hub.loading import load_captioner
+from transformers_grit.hub.model_card import CARD, plain_card
 from transformers_grit.hub.names import TextTower, photo_of
 from transformers_grit.metrics.chair import ObjectWords
-from transformers_grit.model.model_card import CARD, plain_card
 from transformers_grit.model.names.named_things import names_in
 from transformers_grit.model.names.word_locator import GritWordLocator
 from transformers_grit.model.names.words import pixel_corners

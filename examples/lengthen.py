@@ -11,9 +11,9 @@ import argparse
 import torch
 
 from transformers_grit.data import CaptionCollator, load_split
-from transformers_grit.hub.folders import new_folder
+from transformers_grit.files import new_folder
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.model.model_card import CARD, plain_card
+from transformers_grit.hub.model_card import CARD, plain_card
 
 # A place counts as much as a caption is likely to end there, plus this.
 LEAST_WEIGHT = 0.02

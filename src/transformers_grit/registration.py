@@ -1,11 +1,10 @@
-"""Leads the Auto classes and `pipeline` to our classes for a GRIT model, and changes nothing for any other model.
+"""Leads the Auto classes and `pipeline` to our classes for a GRIT model. Any other model runs as it would.
 
 Transformers renames `image-to-text` to `image-text-to-text` before it reads its registry, so we take that entry.
 """
 
 import logging
 import pkgutil
-import traceback
 from typing import Any
 
 from transformers import (
@@ -21,12 +20,15 @@ from transformers import (
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .bundled.models import BUNDLED_MODELS
+from .hub.publishing import push_model
 from .model.adapters import NAMED_BASES
 from .model.configuration_grit import GritConfig
 from .model.image_processing_grit import GritImageProcessor
+from .model.modeling_base import GritPreTrainedModel
 from .model.modeling_detection import GritForObjectDetection
 from .model.modeling_features import GritModel
 from .model.modeling_grit import GritForCaptioning
+from .model.pipelines.base import GritPipeline
 from .model.pipelines.captioning import GritCaptioningPipeline
 from .model.pipelines.detection import GritDetectionPipeline
 from .model.pipelines.features import GritFeaturePipeline
@@ -40,16 +42,8 @@ def _is_grit(model_or_config: Any) -> bool:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """False for the notice that `image-to-text` is gone, if the model is ours.
-
-    For GRIT the notice is untrue, and a stray argument in it makes `logging` print a traceback. The record does not
-    name the model, so that is read from the arguments of the running `pipeline` call.
-    """
-    if "`image-to-text` has been removed" not in str(record.msg):
-        return True
-    calls = (frame.f_locals for frame, _ in traceback.walk_stack(None) if frame.f_code is pipeline.__code__)
-    arguments: dict[str, Any] = next(calls, {})
-    return not (_is_grit(arguments.get("model")) or _is_grit(arguments.get("config")))
+    """False for the notice that `image-to-text` is gone: a stray argument in it makes `logging` print a traceback."""
+    return "`image-to-text` has been removed" not in str(record.msg)
 
 
 def _route(task_name: str, our_pipeline: type) -> None:
@@ -64,6 +58,16 @@ def _route(task_name: str, our_pipeline: type) -> None:
             return (our_pipeline if _is_grit(model) else usual_pipeline)(model=model, **kwargs)
 
     task["impl"] = PipelineRouter
+
+
+def _push_model(self: GritPreTrainedModel, repo_id: str, **options: Any) -> Any:
+    """Publish a complete repository. It takes transformers' options, and `processor` and `card`."""
+    return push_model(self, repo_id, **options)
+
+
+def _push_pipeline(self: GritPipeline, repo_id: str, **options: Any) -> Any:
+    """Publish the model with this pipeline's processor."""
+    return push_model(self.model, repo_id, processor=self.processor or self.image_processor, **options)
 
 
 def register() -> None:
@@ -81,6 +85,9 @@ def register() -> None:
     GritConfig.register_for_auto_class()
     GritTokenizer.register_for_auto_class()
 
+    # A model folder carries only the code that runs it, so these come from the package.
+    GritPreTrainedModel.push_to_hub = _push_model
+    GritPipeline.push_to_hub = _push_pipeline
     NAMED_BASES.update({name: model.folder for name, model in BUNDLED_MODELS.items()})
     _route("image-text-to-text", GritCaptioningPipeline)
     _route("image-feature-extraction", GritFeaturePipeline)

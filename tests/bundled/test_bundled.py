@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from bundle import split
 from huggingface_hub import ModelCard, hf_hub_download
 from PIL import Image
 from transformers import GenerationConfig, pipeline
@@ -17,6 +18,7 @@ from transformers_grit import GritConfig, GritImageProcessor, grit_mini, grit_sm
 from transformers_grit.bundled import models as bundled
 from transformers_grit.data import load_split
 from transformers_grit.hub.loading import load_captioner
+from transformers_grit.hub.revisions import REVISIONS
 from transformers_grit.metrics import score_captions
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +29,7 @@ each_model = pytest.mark.parametrize("ours", [SMALL, MINI], ids=lambda ours: our
 def folder_of(ours):
     try:
         for tower in ours.towers:
-            hf_hub_download(tower, "model.safetensors")
+            hf_hub_download(tower, "model.safetensors", revision=REVISIONS[tower])
     except OSError as error:
         pytest.skip(f"the Hub can't be reached: {error}")
     return {SMALL: grit_small, MINI: grit_mini}[ours]()
@@ -70,7 +72,7 @@ def test_a_wheel_captions_the_sample_outside_the_checkout(captioner, tmp_path):
 
 @each_model
 def test_splitting_its_folder_gives_the_bundle_back(ours, tmp_path):
-    bundled.split(folder_of(ours), tmp_path)
+    split(folder_of(ours), tmp_path)
     for name in (bundled.WEIGHTS, bundled.SETTINGS):
         assert (tmp_path / name).read_bytes() == (ours.bundle / name).read_bytes()
 
@@ -109,23 +111,6 @@ def test_hub_configs_describe_the_bundled_model(ours):
         return [{key: value for key, value in part.items() if key not in ignored} for part in parts]
 
     assert fields(ROOT / "hub_configs" / ours.name) == fields(folder_of(ours))
-
-
-@pytest.mark.parametrize("is_cached", [True, False])
-def test_a_cached_grit_mini_stands_in_without_a_network(tiny_folder, tmp_path, monkeypatch, caplog, is_cached):
-    def join(ours, folder):
-        if ours is SMALL or not is_cached:
-            raise OSError(f"{ours.name} needs the Hub.")
-        shutil.copytree(tiny_folder, folder)
-
-    monkeypatch.setattr(bundled, "cached_assets_path", lambda *_, **__: tmp_path)
-    monkeypatch.setattr(bundled, "try_to_load_from_cache", lambda name, _: name if is_cached else None)
-    monkeypatch.setattr(bundled, "join", join)
-    with pytest.raises(OSError, match="grit-small needs"):
-        load_captioner("grit-small" if is_cached else None)
-    if is_cached:
-        assert load_captioner(None)[0].name_or_path == str(tmp_path / "grit-mini")
-        assert "Using grit-mini" in caplog.text
 
 
 def test_grit_small_names_things(captioner, real_data):

@@ -7,7 +7,7 @@ from huggingface_hub import ModelCard
 
 from transformers_grit import GritConfig
 from transformers_grit.hub.cards import TrainingSummary, write_model_card
-from transformers_grit.model.model_card import GENERATED
+from transformers_grit.hub.model_card import GENERATED
 
 
 def card_of(folder, **summary):

@@ -11,7 +11,7 @@ from peft import LoraConfig
 from transformers import pipeline
 
 from transformers_grit import GritForCaptioning
-from transformers_grit.model.publishing import ENDPOINT_FILES, Repository
+from transformers_grit.hub.publishing import ENDPOINT_FILES
 from transformers_grit.training import Recipe, load_recipe, train
 
 REPO = "someone/tiny"
@@ -132,21 +132,29 @@ def test_training_outlives_a_hub_that_is_down(hub, recipe, tmp_path, monkeypatch
     assert hub.commits == ["End of training"]
 
 
-def test_private_warns_of_a_repository_that_is_public_already(hub, caplog):
-    for name in ("new", "new"):
-        Repository(name, private=True)
-    assert "stays public" not in caplog.text
-    Repository(REPO)
-    Repository(REPO, private=True)
-    assert f"{REPO} exists and stays public" in caplog.text
+@pytest.mark.parametrize("way", ["command", "model", "pipeline"])
+def test_private_sends_nothing_to_a_public_repository(way, hub, grit, tiny_folder):
+    hub.repos[REPO] = {}
+    if way == "command":
+        assert "is public, so nothing was sent" in grit("push", tiny_folder, REPO, "--private").error
+    else:
+        source = pipeline("image-to-text", model=tiny_folder)
+        with pytest.raises(ValueError, match="is public, so nothing was sent"):
+            (source if way == "pipeline" else source.model).push_to_hub(REPO, private=True)
+    assert (hub.repos, hub.objects) == ({REPO: {}}, {})
 
 
-def test_training_keeps_a_persons_card_and_an_override_keeps_private(hub, recipe, tmp_path, caplog):
+def test_training_keeps_a_persons_card_and_an_override_keeps_private(hub, recipe, tmp_path):
     hub.repos[REPO] = {"README.md": b"Mine."}
     values = recipe.model_dump(mode="json", exclude_unset=True) | {"push_to_hub": {"repo_id": "a/b", "private": True}}
     (tmp_path / "recipe.yaml").write_text(json.dumps(values))
-    train(load_recipe(tmp_path / "recipe.yaml", {"push_to_hub": REPO}))
-    assert hub.repos[REPO]["README.md"] == b"Mine." and f"{REPO} exists and stays public" in caplog.text
+    recipe = load_recipe(tmp_path / "recipe.yaml", {"push_to_hub": REPO})
+    with pytest.raises(ValueError, match="is public, so nothing was sent"):
+        train(recipe)
+    assert not hub.objects and not (tmp_path / "run").exists()
+    hub.private.add(REPO)
+    train(recipe)
+    assert hub.repos[REPO]["README.md"] == b"Mine."
     assert "model.safetensors" in hub.repos[REPO]
 
 

@@ -78,7 +78,7 @@ for _ in range(20):
     optimizer.step()
 model.save_pretrained(f"{out}/tuned")
 processor.save_pretrained(f"{out}/tuned")
-model.push_to_hub("someone/tuned")
+pipeline("image-to-text", model=f"{out}/tuned", trust_remote_code=True).push_to_hub("someone/tuned")
 print(json.dumps(seen | {"tuned": caption(f"{out}/tuned"), "tuned_hub": caption("someone/tuned")}))
 """
 

@@ -38,7 +38,6 @@ PACKAGES = ["", ".data", ".data.detection", ".metrics", ".training"]
 DOCUMENTED = [
     ".hub.backbones:captioner_from_backbone",
     ".hub.convert:convert_checkpoint",
-    ".hub.folders:new_folder",
     ".hub.loading:load_captioner",
     ".model.generation_grit:generate_together",
     ".model.pictures:to_rgb",

@@ -3,27 +3,24 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock
-from huggingface_hub import cached_assets_path, try_to_load_from_cache
+from huggingface_hub import cached_assets_path, is_offline_mode, try_to_load_from_cache
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from safetensors.torch import load_file
 from transformers import GenerationConfig
 
 from ..files import checksums, damaged_file, new_file, new_folder
 from ..hub.backbones import captioner_from_backbone, detector_fields, fill_detector
+from ..hub.errors import explained_cache, first_line, quiet_retries
+from ..hub.model_card import CARD
 from ..hub.names import text_tokenizer
-from ..hub.weights import load_whole_model
-from ..model.hub_errors import first_line, quiet_retries
+from ..hub.revisions import revision_of
 from ..model.image_processing_grit import GritImageProcessor
-from ..model.model_card import CARD
-from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
 from ..model.tokenization_grit import GritTokenizer
 
@@ -40,7 +37,7 @@ class BundledModel:
     """A model whose trained weights, settings and card are in the folder `name` beside this file.
 
     Args:
-        backbone: The Hub repository of the frozen backbone that it was trained on.
+        backbone: The Hub repository of the frozen backbone that it was trained on. `hub/revisions.py` pins it.
         megabytes: What it and the `detector` weigh together.
         terms: Whose weights they are and how they may be used, for `grit download` to say.
         detector: The Hub repository of its frozen detector, if it has none of its own.
@@ -62,23 +59,23 @@ class BundledModel:
     def towers(self) -> list[str]:
         return [self.backbone, *filter(None, [self.detector])]
 
-    def has_cached_towers(self) -> bool:
-        return all(
-            Path(tower).is_dir() or isinstance(try_to_load_from_cache(tower, "model.safetensors"), str)
-            for tower in self.towers
-        )
+    def missing_towers(self) -> list[str]:
+        """Those that the Hugging Face cache lacks."""
+        return [tower for tower in self.towers if not _is_at_hand(tower)]
 
     def folder(self) -> Path:
         """An ordinary model folder in the Hugging Face cache, which is made anew if it is missing or damaged."""
         # The folder holds a copy of the model's code, so it is made anew when that changes too.
         code = sorted(Path(__file__).parents[1].glob("model/**/*.py"))
         files = [self.bundle / WEIGHTS, self.bundle / SETTINGS, self.bundle / CARD, *code]
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
-        folder = cached_assets_path("transformers-grit", subfolder=digest) / self.name
-        if not _is_sound(folder):
-            with FileLock(folder.with_name(f".{self.name}.lock")):
-                if not _is_sound(folder):  # or another process was faster
-                    self._rebuild(folder)
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in files))
+        digest.update(" ".join(map(revision_of, self.towers)).encode())
+        with explained_cache():
+            folder = cached_assets_path("transformers-grit", subfolder=digest.hexdigest()[:16]) / self.name
+            if not _is_sound(folder):
+                with FileLock(folder.with_name(f".{self.name}.lock")):
+                    if not _is_sound(folder):  # or another process was faster
+                        self._rebuild(folder)
         return folder
 
     def _rebuild(self, folder: Path) -> None:
@@ -88,6 +85,12 @@ class BundledModel:
         join(self, folder)
         with new_file(_checksums_file(folder)) as scratch:
             scratch.write_text(json.dumps(checksums(folder, "*")), encoding="utf-8")
+
+
+def _is_at_hand(tower: str) -> bool:
+    if Path(tower).is_dir():
+        return True
+    return isinstance(try_to_load_from_cache(tower, "model.safetensors", revision=revision_of(tower)), str)
 
 
 def _checksums_file(folder: Path) -> Path:
@@ -145,22 +148,14 @@ def grit_mini() -> Path:
 
 
 def default_model() -> BundledModel:
-    """The model that runs when none is named. If its towers can't be had, a model whose towers can stands in."""
-    default, stand_in = BUNDLED_MODELS[DEFAULT_MODEL], BUNDLED_MODELS[FIRST_DEFAULT]
-    try:
-        default.folder()
-    except OSError as error:
-        if not stand_in.has_cached_towers():
-            raise
-        logger.warning("Using %s, which is cached but writes poorer captions. %s", stand_in.name, error)
-        return stand_in
-    return default
+    """The model that runs when none is named."""
+    return BUNDLED_MODELS[DEFAULT_MODEL]
 
 
 def bundled_model(name: str | None) -> BundledModel | None:
     """The model of ours that `--model name` means, if any. `None` means the default; a folder of that name wins."""
     if name is None:
-        return BUNDLED_MODELS[DEFAULT_MODEL]
+        return default_model()
     return None if Path(name).is_dir() else BUNDLED_MODELS.get(name)
 
 
@@ -171,7 +166,7 @@ def join(ours: BundledModel, folder: Path) -> None:
     images = GritImageProcessor(size=settings["image_size"], **settings.get("normalization", {}))
     towers = " and ".join(ours.towers)
     needs = f"{ours.name} needs {towers} ({ours.megabytes} MB) from the Hub once."
-    if not ours.has_cached_towers():
+    if ours.missing_towers() and not is_offline_mode():
         logger.warning(needs)
     try:
         with quiet_retries():
@@ -195,30 +190,3 @@ def join(ours: BundledModel, folder: Path) -> None:
         model.save_pretrained(scratch)
         processor.save_pretrained(scratch)
         shutil.copyfile(bundle / CARD, scratch / CARD)
-
-
-def _halved(tensor: Tensor) -> Tensor:
-    return tensor.half() if tensor.is_floating_point() else tensor
-
-
-def split(folder: str | os.PathLike[str], bundle: Path = BUNDLED_MODELS["grit-mini"].bundle) -> None:
-    """The reverse of `join`, for a model trained on frozen towers. The weights are stored in fp16."""
-    model = load_whole_model(GritForCaptioning, os.fspath(folder))
-    processor = GritProcessor.from_pretrained(folder, trust_remote_code=False)
-    config, defaults = model.config.to_dict(), type(model.config)().to_dict()
-    derived = {"backbone_config", "region_config", "architectures", "dtype", "_name_or_path"}
-    generation = model.generation_config.to_diff_dict()
-    settings = {
-        "config": {key: config[key] for key in defaults.keys() - derived if config[key] != defaults[key]},
-        "generation_config": {key: value for key, value in generation.items() if key != "transformers_version"},
-        "image_size": processor.image_processor.size,
-        "vocabulary": processor.tokenizer.convert_ids_to_tokens(range(len(processor.tokenizer))),
-    }
-    images = processor.image_processor
-    if images.image_mean != GritImageProcessor().image_mean:
-        settings["normalization"] = {"image_mean": images.image_mean, "image_std": images.image_std}
-    if processor.tokenizer.infers_articles:
-        settings["tokenizer"] = {"infers_articles": True}
-    trained = {name: _halved(tensor) for name, tensor in model.state_dict().items() if not name.startswith(TOWERS)}
-    save_file(trained, bundle / WEIGHTS)
-    (bundle / SETTINGS).write_text(json.dumps(settings, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -34,10 +34,13 @@ class Command(TyperCommand):
             import_package()
         from transformers.utils.logging import set_tqdm_hook
 
+        from ..hub.errors import explained_cache
+
         # Transformers draws a bar for every model that it reads or writes. Those of downloads stay.
         hook = set_tqdm_hook(lambda tqdm, args, kwargs: tqdm(*args, **kwargs | {"disable": True}))
         try:
-            return super().invoke(ctx)
+            with explained_cache():
+                return super().invoke(ctx)
         finally:
             set_tqdm_hook(hook)
 

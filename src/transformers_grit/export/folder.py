@@ -11,9 +11,9 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ..bundled.models import SAMPLE_PHOTO
 from ..files import new_folder, require_unused
+from ..hub.model_card import CARD
 from ..model import pictures
 from ..model.cpu.inference import fragile_layers
-from ..model.model_card import CARD
 from ..model.pipelines.captioning import GritCaptioningPipeline
 from . import caption
 from .graphs import search_options

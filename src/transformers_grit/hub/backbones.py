@@ -14,6 +14,7 @@ from ..model.configuration_grit import GritConfig
 from ..model.modeling_grit import GritForCaptioning
 from ..model.network.backbone import library_model_class
 from .release_keys import SWIN_RULES, apply_rules, listed_keys
+from .revisions import revision_of
 from .weights import load_whole_model, quiet_loading
 
 NUM_LEVELS = 3  # strides 8, 16 and 32 of the usual backbones
@@ -28,7 +29,8 @@ def captioner_from_backbone(name: str | os.PathLike[str], **config_fields: Any) 
 
     Args:
         name: A timm model, with or without `timm/`, or a repository or folder of timm or transformers. A timm Swin
-            is loaded into GRIT's own Swin. Of SigLIP, the image tower is taken.
+            is loaded into GRIT's own Swin. Of SigLIP, the image tower is taken. The towers of the bundled models are
+            taken at the commits in `REVISIONS`.
         config_fields: Fields of `GritConfig`.
 
     Raises:
@@ -46,7 +48,7 @@ def model_from_backbone(model_class: Any, name: str | os.PathLike[str], **config
     if not is_folder and "/" not in name.removeprefix("timm/"):
         return _from_timm(model_class, name.removeprefix("timm/"), config_fields)
     with quiet_loading():
-        backbone_config = AutoConfig.from_pretrained(name)
+        backbone_config = AutoConfig.from_pretrained(name, revision=revision_of(name))
     if backbone_config.model_type == "timm_wrapper":
         return _from_timm(model_class, f"{'local-dir' if is_folder else 'hf-hub'}:{name}", config_fields)
     backbone_config = getattr(backbone_config, "vision_config", backbone_config)  # of an image-text model
@@ -55,10 +57,10 @@ def model_from_backbone(model_class: Any, name: str | os.PathLike[str], **config
 
 def detector_fields(name: str, image_mean: Sequence[float], image_std: Sequence[float]) -> dict[str, Any]:
     """The config's fields for a transformers detector as the region network, given how pixels will be normalised."""
-    theirs = AutoImageProcessor.from_pretrained(name)
+    theirs = AutoImageProcessor.from_pretrained(name, revision=revision_of(name))
     means, stds = (theirs.image_mean, theirs.image_std) if theirs.do_normalize else ([0] * 3, [1] * 3)
     return {
-        "region_config": AutoConfig.from_pretrained(name),
+        "region_config": AutoConfig.from_pretrained(name, revision=revision_of(name)),
         "region_pixel_scale": [ours / std for ours, std in zip(image_std, stds, strict=True)],
         "region_pixel_shift": [(ours - mean) / std for ours, mean, std in zip(image_mean, means, stds, strict=True)],
     }
@@ -103,7 +105,12 @@ def _from_transformers(model_class: Any, name: str, config: PreTrainedConfig, co
     backbone = model.get_submodule("extractor.backbone.model")
     with quiet_loading():
         pretrained, report = type(backbone).from_pretrained(
-            name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
+            name,
+            revision=revision_of(name),
+            config=config,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
         )
     has_level_norms = hasattr(backbone, "hidden_states_norms")
     left_out, new = (

@@ -9,7 +9,7 @@ import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
 from ..model.configuration_grit import GritConfig
-from ..model.model_card import CARD, REPOSITORY_ID, build_card, hub_id, task_of
+from .model_card import CARD, REPOSITORY_ID, build_card, hub_id, task_of
 
 logger = logging.getLogger(__name__)
 

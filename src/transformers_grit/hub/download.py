@@ -15,10 +15,10 @@ from huggingface_hub import cached_assets_path
 
 from ..bundled.models import BUNDLED_MODELS
 from ..files import new_folder, require_unused
-from ..model.model_card import CARD, build_card
 from . import releases
 from .convert import FilePath, convert_release, save_model
 from .fetching import fetch_checkpoint, fetch_vocabulary
+from .model_card import CARD, build_card
 from .release_files import read_name_table
 
 logger = logging.getLogger(__name__)

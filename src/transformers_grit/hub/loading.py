@@ -13,12 +13,12 @@ from transformers import PreTrainedConfig
 from ..bundled.models import bundled_model, default_model
 from ..model.configuration_grit import GritConfig
 from ..model.cpu.inference import quantize
-from ..model.hub_errors import first_line, quiet_retries
 from ..model.image_processing_grit import GritImageProcessor
-from ..model.model_card import REPOSITORY_ID
 from ..model.modeling_detection import GritForObjectDetection
 from ..model.modeling_grit import GritForCaptioning
 from ..model.processing_grit import GritProcessor
+from .errors import first_line, quiet_retries
+from .model_card import REPOSITORY_ID
 from .names import add_names
 from .releases import RELEASES
 from .weights import load_whole_model

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ..files import new_folder, require_unused
 from ..model.adapters import find_adapter
-from ..model.model_card import CARD
 from .loading import find_model, load_model
+from .model_card import CARD
 
 
 def merge_adapter(name: str, output: Path) -> None:

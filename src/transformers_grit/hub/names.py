@@ -16,6 +16,7 @@ from ..files import open_text
 from ..model.processing_grit import GritProcessor
 from ..model.search.sentences import word_rules
 from ..model.tokenization_grit import VOWEL_SOUND, GritTokenizer
+from .revisions import revision_of
 from .weights import load_whole_model, quiet_loading
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def photo_of(name: str) -> str:
 
 def text_tokenizer(name: str) -> PreTrainedTokenizerFast:
     with quiet_loading():  # SigLIP's own class needs sentencepiece
-        return PreTrainedTokenizerFast.from_pretrained(name)
+        return PreTrainedTokenizerFast.from_pretrained(name, revision=revision_of(name))
 
 
 class TextTower:

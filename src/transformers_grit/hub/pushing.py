@@ -9,11 +9,12 @@ from typing import Any
 import yaml
 from huggingface_hub import CommitInfo, ModelCard
 
-from ..model.adapters import ADAPTER_FILES, find_adapter, is_public, read_base, save_settings
-from ..model.model_card import CARD, GENERATED, task_of
-from ..model.publishing import Repository
+from ..model.adapters import ADAPTER_FILES, find_adapter, read_base
+from .adapters import is_public, save_settings
 from .cards import keep_hub_datasets
 from .loading import find_model, load_model
+from .model_card import CARD, GENERATED, task_of
+from .publishing import Repository, push_model
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def push_folder(folder: str, repo_id: str, **options: Any) -> CommitInfo:
         if is_public(base):
             return _push_adapter(adapter, model, processor, card, repo_id, **options)
         logger.info("Others could not load the adapter's base, %s, so the merged model is sent.", base)
-    return model.push_to_hub(repo_id, processor=processor, card=card, **options)
+    return push_model(model, repo_id, processor=processor, card=card, **options)
 
 
 def _push_adapter(

@@ -7,6 +7,8 @@ from typing import Any
 from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
 
+from .revisions import revision_of
+
 
 @contextmanager
 def quiet_loading() -> Iterator[None]:
@@ -27,7 +29,7 @@ def load_whole_model(model_class: Any, source: str, allowed: tuple[str, ...] = (
     try:
         with quiet_loading():  # wrong shapes are let through here so that they are named below
             model, report = model_class.from_pretrained(
-                source, output_loading_info=True, ignore_mismatched_sizes=True, **options
+                source, revision=revision_of(source), output_loading_info=True, ignore_mismatched_sizes=True, **options
             )
     except SafetensorError as error:
         raise OSError(f"The weights in {source} are damaged: {error}") from error

@@ -12,11 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.dynamic_module_utils import custom_object_save
 from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME, cached_file
 
 from .configuration_grit import GritConfig
-from .model_card import REPOSITORY_ID
 
 BASE_FILE = "grit_adapter.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -27,20 +25,9 @@ ACCESS_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", 
 NAMED_BASES: dict[str, Callable[[], Path]] = {}
 
 
-def is_public(base: str) -> bool:
-    return base in NAMED_BASES or bool(REPOSITORY_ID.fullmatch(base))
-
-
 def fingerprint(model: Any) -> float:
     """Tells one base from another. It is no hash, as merged weights differ in their last bits between machines."""
     return sum(float(weight.detach().double().abs().sum()) for weight in model.caption_generator.parameters())
-
-
-def save_settings(model: Any, folder: Path) -> None:
-    """All of a model folder but the weights and the processor."""
-    model.config.save_pretrained(folder)
-    model.generation_config.save_pretrained(folder)
-    custom_object_save(type(model), folder)
 
 
 def file_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the captioner and the detector share as transformers models: initial values, saving and publishing."""
+"""What the captioner and the detector share as transformers models: initial values and saving."""
 
 import math
 import os
@@ -19,7 +19,6 @@ from .network.caption_generator import GritPositionEmbedding, sinusoids
 from .network.grid_network import GritGridLayer, GritGridNetwork
 from .network.region_network import GritRegionNetwork
 from .network.swin import GritSwinAttention
-from .publishing import push_model
 from .remote_code import ARCHITECTURES, save_code
 
 SWIN_STD = 0.02
@@ -67,10 +66,6 @@ class GritPreTrainedModel(PreTrainedModel):
             for name in ARCHITECTURES.keys() & {kind.__name__ for kind in type(self).__mro__}:
                 save_code(ARCHITECTURES[name].model_class, save_directory)
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
-
-    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
-        """Publish a complete repository. It takes transformers' options, and `processor` and `card`."""
-        return push_model(self, repo_id, **options)
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:

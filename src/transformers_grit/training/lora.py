@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from ..bundled.models import bundled_model
-from ..model.adapters import ADAPTER_WEIGHTS, BASE_FILE, fingerprint, is_public, save_settings
+from ..hub.adapters import is_public, save_settings
+from ..model.adapters import ADAPTER_WEIGHTS, BASE_FILE, fingerprint
 
 ADAPTED_PARTS = ("grid_network.", "region_proj", "name_network.", "caption_generator.", "emotion_head")
 WORD_TABLES = ("embed_tokens", "lm_head")

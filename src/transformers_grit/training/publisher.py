@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from ..model.publishing import Repository
+from ..hub.publishing import Repository
 from .recipe import HubOptions
 
 logger = logging.getLogger(__name__)

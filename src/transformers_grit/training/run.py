@@ -18,7 +18,7 @@ from ..bundled.models import bundled_model
 from ..distributed import on_cpu
 from ..files import new_folder
 from ..hub.cards import TrainingSummary, write_model_card
-from ..model.model_card import inherited_metadata
+from ..hub.model_card import inherited_metadata
 from .batches import derive_seed
 from .captioning import CaptionTraining
 from .defaults import before_reading

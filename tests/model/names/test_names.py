@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from bundle import split
 from PIL import Image
 from tiny_towers import NAMES
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, SiglipModel, pipeline
@@ -246,7 +247,7 @@ def test_a_bundle_with_two_towers_joins_to_the_same_model(names_folder, names_op
     class Tiny(bundled.BundledModel):
         bundle = tmp_path
 
-    bundled.split(names_folder, tmp_path)
+    split(names_folder, tmp_path)
     (tmp_path / bundled.CARD).write_text("")
     bundled.join(Tiny("tiny", names_options["backbone"], 1, "", names_options["detector"]), tmp_path / "joined")
     [joined], [original] = (

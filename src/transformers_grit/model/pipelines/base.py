@@ -58,10 +58,6 @@ class GritPipeline(Pipeline):
         inputs = self.pictures(inputs, images)
         return [] if isinstance(inputs, list) and not inputs else super().__call__(inputs, **options)
 
-    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
-        """Publish the model with this pipeline's processor."""
-        return self.model.push_to_hub(repo_id, processor=self.processor or self.image_processor, **options)
-
     @staticmethod
     def pictures(inputs: Any, images: Any) -> Any:
         if (inputs is None) == (images is None):

@@ -13,12 +13,12 @@ from huggingface_hub.utils import validate_repo_id
 from transformers import AutoTokenizer
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-from .adapters import ADAPTER_CONFIG, ADAPTER_FILES, BASE_FILE, read_base
-from .hub_errors import LOG_IN, explained_push, first_line
-from .image_processing_grit import GritImageProcessor
+from ..model.adapters import ADAPTER_CONFIG, ADAPTER_FILES, BASE_FILE, read_base
+from ..model.image_processing_grit import GritImageProcessor
+from ..model.processing_grit import GritProcessor
+from ..model.tokenization_grit import GritTokenizer
+from .errors import LOG_IN, explained_push, first_line
 from .model_card import CARD, GENERATED, THIS_MODEL, plain_card
-from .processing_grit import GritProcessor
-from .tokenization_grit import GritTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class EndpointHandler:
     def __call__(self, data):
         return self.pipeline.answer(data)
 '''
-REQUIREMENTS = "pillow>=11.3\ntimm>=1.0.20\ntorch>=2.11\ntorchvision>=0.26\ntransformers>=5.27,<6\n"
+REQUIREMENTS = "pillow>=11.3\ntimm>=1.0.23\ntorch>=2.11\ntorchvision>=0.26\ntransformers>=5.27,<6\n"
 ENDPOINT_FILES = {"handler.py": HANDLER, "requirements.txt": REQUIREMENTS}
 
 
@@ -58,7 +58,10 @@ class Repository:
         with explained_push(repo_id):
             self.repo_id = self.api.create_repo(repo_id, private=private, exist_ok=True).repo_id
             if private and not self.api.model_info(self.repo_id).private:
-                logger.warning("%s exists and stays public: `private` is only for a new repository.", self.repo_id)
+                raise ValueError(
+                    f"{self.repo_id} exists and is public, so nothing was sent. Make it private in its settings on "
+                    "the Hub, or push to another name."
+                )
             if revision is not None and not revision.startswith("refs/pr"):
                 try:
                     self.api.create_branch(self.repo_id, branch=revision, exist_ok=True)
