@@ -1,4 +1,4 @@
-"""Opening text, writing files and folders that appear whole or not at all, and noticing damage to them."""
+"""Walking folders, opening text, writing files and folders whole or not at all, and noticing damage to them."""
 
 import codecs
 import errno
@@ -7,21 +7,21 @@ import logging
 import os
 import re
 import shutil
+import signal
+import threading
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 
 logger = logging.getLogger(__name__)
 
-# Unicode, and the Windows code pages that can be told apart: the other Latin ones look like cp1252.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp1252", "cp1253", "cp1255", "cp1256"]
-_ENCODINGS += ["cp874", "cp932", "gbk", "cp949", "cp950"]
-_SAMPLE_BYTES = 1 << 14
+_COMMON_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 # The thumbnails, snapshots and bins of Synology, QNAP, Windows, macOS and Linux.
 _SYSTEM_FOLDERS = {"@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@transcode"}
 _SYSTEM_FOLDERS |= {"$recycle.bin", "recycler", "system volume information", "__macosx", "lost+found"}
@@ -45,6 +45,38 @@ def is_system_folder(name: str) -> bool:
     return name.lower() in _SYSTEM_FOLDERS
 
 
+def _warn_unlisted(folder: str, error: OSError) -> None:
+    logger.warning("The folder %s can't be listed, and is left out: %s.", folder, error.strerror)
+
+
+def walk(
+    folder: str | os.PathLike[str],
+    depth: int | None = None,
+    skip: Callable[[os.DirEntry[str]], bool] = lambda entry: is_system_folder(entry.name),
+    on_error: Callable[[str, OSError], None] = _warn_unlisted,
+) -> Iterator[os.DirEntry[str]]:
+    """All but folders and hidden entries under a folder, in no order. Unlike `os.walk`, it never holds a listing.
+
+    Args:
+        depth: How many levels of subfolders are entered.
+        skip: Whether to stay out of a subfolder, or of a link to one. No folder is entered twice.
+        on_error: Is told of each folder that can't be listed.
+    """
+    pending, seen = [(os.fspath(folder), 0)], {os.path.realpath(folder)}
+    while pending:
+        current, level = pending.pop()
+        try:
+            with os.scandir(current) as entries:
+                for entry in (entry for entry in entries if not entry.name.startswith((".", "~$"))):
+                    if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+                        yield entry
+                    elif level != depth and not skip(entry) and (real := os.path.realpath(entry)) not in seen:
+                        seen.add(real)
+                        pending.append((entry.path, level + 1))
+        except OSError as error:
+            on_error(current, error)
+
+
 @contextmanager
 def _open(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterator[Any]:
     opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
@@ -55,39 +87,35 @@ def _open(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterator[A
         raise ValueError(f"{path} cannot be unzipped: {error}") from None
 
 
-def _sample(path: str | os.PathLike[str]) -> bytes:
-    """A file's start and its first stretches that are not ASCII: only those tell, and a file may outgrow memory."""
-    sample = b""
-    with _open(path, "rb") as file:
-        while piece := file.read(64):
-            if not sample or sample[-1] > 127:  # a character may run on
-                sample += piece
-            elif len(sample) > _SAMPLE_BYTES:
-                break
-            elif not piece.isascii():
-                sample += piece
-    return sample
+def _is_utf8(path: str | os.PathLike[str]) -> bool:
+    """Damaged UTF-8 counts too, so that reading it fails. Zero bytes are those of UTF-16."""
+    with _open(path, "rt", encoding="utf-8", errors="surrogateescape") as text:
+        while block := text.read(1 << 16):
+            if not block.isascii() or "\0" in block:
+                return 2 * len(re.findall("[\0\udc80-\udcff]", block)) <= len(re.findall("[^\x01-\x7f]", block))
+    return True
 
 
 def find_encoding(path: str | os.PathLike[str]) -> str:
-    """The encoding that charset-normalizer finds. A code page is a guess, so a warning shows how it reads."""
-    sample = _sample(path)
-    matches = charset_normalizer.from_bytes(
-        sample, steps=1, chunk_size=len(sample), threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    best = min(matches, key=_rank, default=None)
-    if best is None or best.encoding.startswith("utf"):
-        return best.encoding if best else "utf_8"
-    encoding = "cp1252" if "cp1252" in best.could_be_from_charset else best.encoding
-    line = next((line for line in str(best).splitlines() if not line.isascii()), "")
-    logger.warning("%s is not UTF-8; read as %s it says %r. If that is wrong, save it as UTF-8.", path, encoding, line)
-    return encoding
+    """UTF-8, or else the encoding that charset-normalizer finds. A code page is a guess, so a warning shows it.
 
-
-def _rank(match: charset_normalizer.CharsetMatch) -> tuple[bool, float, bool]:
-    """Text that is valid UTF-8 is so by no accident, however odd it reads. The commonest code page wins a tie."""
-    is_utf8 = "utf_8" in match.could_be_from_charset and 0 not in match.raw[:2]  # or it is unmarked UTF-16
-    return not is_utf8, match.chaos, "cp1252" not in match.could_be_from_charset
+    The library is not asked about UTF-8: it would hold a whole file, and takes some valid UTF-8 for a code page.
+    """
+    if _is_utf8(path):
+        return "utf_8"
+    with _open(path, "rb") as file:
+        content = file.read()
+    for candidates in (_COMMON_ENCODINGS, None):  # among all, a short Western text fits some rare code page best
+        if (match := from_bytes(content, steps=20, cp_isolation=candidates, enable_fallback=False).best()) is not None:
+            break
+    else:
+        raise ValueError(f"{path} is not text, or is in an encoding that can't be told. Save it as UTF-8.")
+    if not match.encoding.startswith("utf"):
+        line = next((line[:200] for line in str(match).splitlines() if not line.isascii()), "")
+        logger.warning(
+            "%s is not UTF-8; as %s it says %r. If that is wrong, save it as UTF-8.", path, match.encoding, line
+        )
+    return match.encoding
 
 
 @contextmanager
@@ -104,15 +132,47 @@ def open_text(
 
 
 @contextmanager
-def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` when the block succeeds, and is removed when it fails."""
-    file = Path(path).resolve()  # a link stays one
-    scratch = file.with_name(f".{file.name[:50]}.{uuid.uuid4().hex[:8]}.partial")  # a name holds 255 bytes
+def stopping_tidily() -> Iterator[None]:
+    """SIGTERM and SIGHUP, which would end the process at once, raise `SystemExit`, so that `finally` blocks run."""
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a second one would cut the tidying short
+        raise SystemExit(128 + number)
+
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    unhandled = [number for number in _STOP_SIGNALS if is_main_thread and signal.getsignal(number) == signal.SIG_DFL]
     try:
-        yield scratch
-        scratch.replace(file)
+        for number in unhandled:
+            signal.signal(number, stop)
+        yield
     finally:
-        scratch.unlink(missing_ok=True)
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _scratch_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")  # a name holds 255 bytes
+
+
+@contextmanager
+def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` when the block succeeds, and is removed when it fails.
+
+    A file that is replaced keeps its mode and, as far as we may set it, its owner.
+    """
+    file = Path(path).resolve()  # a link stays one
+    scratch = _scratch_beside(file)
+    with stopping_tidily():
+        try:
+            yield scratch
+            if file.exists():
+                with suppress(OSError):  # some file systems have neither
+                    shutil.copymode(file, scratch)
+                    if hasattr(os, "chown"):
+                        os.chown(scratch, file.stat().st_uid, file.stat().st_gid)
+            scratch.replace(file)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def is_unused(folder: Path) -> bool:
@@ -128,18 +188,31 @@ def require_unused(path: str | os.PathLike[str]) -> None:
 def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` when the block succeeds, and is removed when it fails."""
     folder = Path(path).resolve()
-    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
-    scratch.mkdir(parents=True)
+    scratch = _scratch_beside(folder)
+    with stopping_tidily():
+        try:
+            scratch.mkdir(parents=True)
+            yield scratch
+            require_unused(folder)
+            if folder.exists():  # it may be a mount point or someone's working directory
+                _move_all(scratch, folder)
+            else:
+                scratch.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _move_all(source: Path, empty_folder: Path) -> None:
+    """If that is cut short, the folder is left empty."""
+    names = [entry.name for entry in source.iterdir()]
     try:
-        yield scratch
-        require_unused(folder)
-        if folder.exists():  # it may be a mount point or someone's working directory, so it is filled, not replaced
-            for entry in list(scratch.iterdir()):
-                shutil.move(entry, folder)
-        else:
-            scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        for name in names:
+            shutil.move(source / name, empty_folder)
+    except BaseException:
+        for name in names:
+            shutil.rmtree(empty_folder / name, ignore_errors=True)
+            (empty_folder / name).unlink(missing_ok=True)
+        raise
 
 
 def _checksum(path: Path) -> int:

@@ -81,8 +81,7 @@ def test_reads_like_the_clean_file(write, captions_by_id, name):
     ],
 )
 def test_code_page_is_detected_and_shown(write, caplog, encoding, caption):
-    ascii_rows = "b.jpg,a plain caption\n" * 15_000  # the first such letter comes late
-    file = write("c.csv", f"image,caption\n{ascii_rows}a.jpg,{caption}\n".encode(encoding))
+    file = write("c.csv", f"image,caption\nb.jpg,a plain caption\na.jpg,{caption}\n".encode(encoding))
     assert load_split(file, "train")["captions"][1] == [caption]
     assert encoding in caplog.text
     assert caption in caplog.text

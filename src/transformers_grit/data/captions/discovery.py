@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from ...files import walk
 from ..common.annotations import Annotations, identify
 from ..common.columns import ColumnNames, NotCaptionsError
-from ..common.discovery import SHARD_SUFFIXES, data_files, split_of, walk
+from ..common.discovery import SHARD_SUFFIXES, data_files, split_of
 from ..common.photos import clean_name, is_photo_name, path_endings, photo_beside
 from ..common.splits import UNSPLIT, split_in_name
 from ..common.text import TextFile

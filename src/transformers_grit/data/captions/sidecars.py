@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...files import is_system_folder, walk
 from ..common.cells import as_captions
-from ..common.discovery import walk
 from ..common.photos import is_photo_name, photo_beside
 from ..common.records import Record, errors_at
 from ..common.splits import SPLITS, UNSPLIT, canonical_split
@@ -25,7 +25,13 @@ def sidecar_records(folder: Path, encoding: str | None) -> Iterator[Record]:
     """Top folders named for splits are the splits."""
     has_splits = any(canonical_split(entry.name) in SPLITS for entry in folder.iterdir() if entry.is_dir())
     skipped: list[str] = []
-    for entry in walk(folder, skipped=skipped):
+
+    def skip(subfolder: os.DirEntry[str]) -> bool:
+        if is_system := is_system_folder(subfolder.name):
+            skipped.append(subfolder.path)
+        return is_system
+
+    for entry in walk(folder, skip=skip):
         name = entry.path.removeprefix(str(folder)).lstrip(os.sep).replace(os.sep, "/")
         top = canonical_split(name.partition("/")[0])
         split = UNSPLIT if not has_splits else top if top in SPLITS else None

@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, concatenate_datasets
 
+from ...files import stopping_tidily
+
 Item = TypeVar("Item")
 
 
@@ -34,7 +36,10 @@ def cache_folder() -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=cache_folder(), prefix="reading-", ignore_cleanup_errors=True) as folder:
+    with (
+        stopping_tidily(),
+        tempfile.TemporaryDirectory(dir=cache_folder(), prefix="reading-", ignore_cleanup_errors=True) as folder,
+    ):
         yield Path(folder)
 
 

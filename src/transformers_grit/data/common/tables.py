@@ -14,8 +14,9 @@ from datasets.exceptions import DatasetGenerationError, DatasetsError
 from datasets.packaged_modules.webdataset.webdataset import WebDataset
 from huggingface_hub.errors import HfHubHTTPError
 
+from ...files import walk
 from .cache import cache_folder
-from .discovery import split_of, walk
+from .discovery import split_of
 from .splits import UNSPLIT
 
 Tables = dict[str, Dataset | IterableDataset]
