@@ -1,14 +1,17 @@
 """The page, in a real browser. Files are dropped by the browser itself, as a user's would be."""
 
+import codecs
 import csv
 import threading
 
 import pytest
+import requests
 import uvicorn
 from playwright.sync_api import expect
 from transformers import pipeline
 
 from transformers_grit import GritProcessor
+from transformers_grit.serving.access import Access
 from transformers_grit.serving.demo import create_app, listen
 
 
@@ -25,7 +28,8 @@ def captioner(make_model, tiny_processor):
 @pytest.fixture(scope="module")
 def address(captioner):
     with listen("127.0.0.1", 0) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(captioner.model, captioner.processor), log_config=None))
+        app = create_app(captioner.model, captioner.processor, Access())
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None))
         thread = threading.Thread(target=server.run, args=[[listener]])
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread.start()
@@ -74,7 +78,8 @@ def test_drops_replace_each_other_and_all_captions_download(page, captioner, pic
     expect(page.locator("#caption")).to_have_text(texts[0])
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
-    rows = csv.DictReader(download.value.path().read_text().splitlines())
+    assert download.value.path().read_bytes().startswith(codecs.BOM_UTF8)
+    rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
     assert [(row["image"], row["caption"]) for row in rows] == [("./=a.tiff", texts[0]), ("b.png", texts[1])]
 
 
@@ -118,6 +123,16 @@ def test_options_shape_the_caption_and_a_wrong_one_is_explained(page):
         expect(page.locator("#caption")).to_contain_text(text)
     enter("Leave out", "grass")
     expect(page.get_by_role("alert")).to_contain_text("'grass' is both mentioned and excluded")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [r'{"text": "\ud800"}', r'{"trigger": "a\udc00"}', r'{"mention": ["\udfff"]}', r'{"\ud800": 1}', "[" * 2000],
+    ids=range(5),
+)
+def test_options_that_are_no_text_are_refused(address, options):
+    response = requests.put(f"{address}/caption", b"", params={"options": options})
+    assert (response.status_code, "not valid JSON" in response.json()["error"]) == (400, True)
 
 
 def test_a_port_that_is_taken_is_named():

@@ -19,6 +19,7 @@ from PIL import Image
 from transformers import pipeline
 
 from transformers_grit.serving import server
+from transformers_grit.serving.access import Access
 from transformers_grit.serving.server import Limits, create_app
 
 LIMITS = Limits(batch_size=4, requests=8, body_bytes=100_000, pixels=1_000_000)
@@ -48,7 +49,7 @@ def captioner(tiny_folder):
 
 @contextmanager
 def serving(captioner, limits=LIMITS, token=None):
-    app = create_app(captioner.model, captioner.processor, limits, token)
+    app = create_app(captioner.model, captioner.processor, limits, Access(), token)
     running = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_config=None))
     (thread := threading.Thread(target=running.run)).start()
     try:

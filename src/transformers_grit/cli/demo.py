@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from .extras import needs_extra
-from .options import Device, Dtype, Model
+from .options import AllowOrigin, Device, Dtype, Model
 
 
 def demo(
     model: Model = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens the page to your network, with no password.")] = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, show_default="the first free from 7860")] = None,
+    allow_origin: AllowOrigin = None,
     device: Device = None,
     dtype: Dtype = None,
 ) -> None:
@@ -19,7 +20,9 @@ def demo(
     from ..hub.loading import load_captioner
 
     with needs_extra("demo"):
+        from ..serving.access import Access
         from ..serving.demo import listen, run_demo
 
     with listen(host, port) as listener:
-        run_demo(*load_captioner(model, device, dtype), listener)
+        access = Access.of(listener.getsockname()[0], allow_origin or ())
+        run_demo(*load_captioner(model, device, dtype), listener, access)

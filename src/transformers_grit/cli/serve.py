@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from .extras import needs_extra
-from .options import Device, Dtype, Model
+from .options import AllowOrigin, Device, Dtype, Model
 
 
 def serve(
     model: Model = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens the server to your network.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    allow_origin: AllowOrigin = None,
     batch_size: Annotated[int, typer.Option(min=1, help="The most requests that are run at once.")] = 8,
     max_queue: Annotated[int, typer.Option(min=1, help="Open requests. Any more get status 503.")] = 128,
     max_body_mb: Annotated[int, typer.Option(min=1, help="The size that a request may have.")] = 25,
@@ -24,10 +25,12 @@ def serve(
     from ..hub.loading import load_captioner
 
     with needs_extra("serve"):
+        from ..serving.access import Access
         from ..serving.server import Limits, run_server
 
     token = os.environ.get("GRIT_SERVE_TOKEN")
     if token is not None and not (token := token.strip()):
         raise ValueError("GRIT_SERVE_TOKEN is empty. Give it a token, or unset it to serve without one.")
     limits = Limits(batch_size, max_queue, max_body_mb * 10**6, max_megapixels * 10**6)
-    run_server(*load_captioner(model, device, dtype), host, port, limits, token)
+    access = Access.of(host, allow_origin or ())
+    run_server(*load_captioner(model, device, dtype), host, port, limits, access, token)

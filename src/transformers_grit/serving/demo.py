@@ -8,7 +8,6 @@ import asyncio
 import base64
 import errno
 import io
-import json
 import logging
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +26,8 @@ from ..model.pictures.reading import read_picture
 from ..model.pipelines.captioning import GritCaptioningPipeline
 from ..model.pipelines.endpoint import TooLargeError, checked_parameters
 from ..model.pipelines.inputs import ResizedPicture, unknown_words
-from .server import LOOPBACK, json_response, read_body
+from .access import Access
+from .server import json_response, read_body, read_json
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def _caption(pipeline: GritCaptioningPipeline, content: bytes, given: str) -> Re
     """An error says whether this photo is at fault, or the options and so every photo."""
     image_processor = pipeline.processor.image_processor
     try:
-        options = checked_parameters(json.loads(given))
+        options = checked_parameters(read_json(given))
         if unknown := unknown_words(pipeline.processor.tokenizer, options.get("text", "")):
             return json_response({"unknown_words": unknown}, 400)
         try:
@@ -62,9 +62,9 @@ def _caption(pipeline: GritCaptioningPipeline, content: bytes, given: str) -> Re
     return json_response({"captions": captions, "size": size, "preview": _preview(image)})
 
 
-def create_app(model: Any, processor: Any) -> FastAPI:
+def create_app(model: Any, processor: Any, access: Access) -> FastAPI:
     pipeline = GritCaptioningPipeline(model, processor=processor, device=model.device)
-    app, thread = FastAPI(openapi_url=None), ThreadPoolExecutor(1)
+    app, thread = FastAPI(openapi_url=None, middleware=access.middleware()), ThreadPoolExecutor(1)
 
     @app.get("/about")
     async def about() -> Response:
@@ -75,7 +75,7 @@ def create_app(model: Any, processor: Any) -> FastAPI:
     async def sample() -> Response:
         return FileResponse(SAMPLE_PHOTO)
 
-    @app.put("/caption")  # a browser lets no other site send a PUT
+    @app.put("/caption")
     async def caption(request: Request, options: str = "{}") -> Response:
         try:
             content = await read_body(request, MAX_DOWNLOAD_BYTES)
@@ -99,10 +99,10 @@ def listen(host: str, port: int | None) -> socket.socket:
     raise OSError(f"Port {port or PORTS[0]} is in use. Choose another with --port.")
 
 
-def run_demo(model: Any, processor: Any, listener: socket.socket) -> None:
+def run_demo(model: Any, processor: Any, listener: socket.socket, access: Access) -> None:
     """Serve until Ctrl+C."""
     host, port, *_ = listener.getsockname()
-    if host not in LOOPBACK:
+    if not access.on_loopback:
         logger.warning("Anyone who can reach %s may use this page.", host)
     print(f"Open http://{f'[{host}]' if ':' in host else host}:{port} in a browser. Ctrl+C stops it.", flush=True)
-    uvicorn.Server(uvicorn.Config(create_app(model, processor), log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(create_app(model, processor, access), log_level="warning")).run([listener])

@@ -18,11 +18,11 @@ from starlette.requests import ClientDisconnect
 
 from ..model.pipelines.captioning import GritCaptioningPipeline
 from ..model.pipelines.endpoint import CaptionRequest, TooLargeError, answer_together, read_request
+from .access import Access
 from .batching import Batcher
 
 logger = logging.getLogger(__name__)
 
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
 READERS = 4  # each may hold one picture at full size
 UPLOAD_SECONDS = 60  # a stalled upload would keep its place in the queue, and hold up a shutdown
 
@@ -60,16 +60,21 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _read(body: bytes, image_processor: Any, max_pixels: int) -> CaptionRequest:
-    """The content tells JSON from a picture, as clients label either one in many ways."""
+def read_json(text: str | bytes) -> Any:
+    """Python's own parser would let in NaN and lone surrogates, and overflow its stack on deep nesting."""
     try:
-        data = from_json(body, allow_inf_nan=False) if body.lstrip().startswith(b"{") else {"inputs": body}
+        return from_json(text, allow_inf_nan=False)
     except ValueError as error:
         raise ValueError(f"The request is not valid JSON: {error}.") from None
+
+
+def _read(body: bytes, image_processor: Any, max_pixels: int) -> CaptionRequest:
+    """The content tells JSON from a picture, as clients label either one in many ways."""
+    data = read_json(body) if body.lstrip().startswith(b"{") else {"inputs": body}
     return read_request(data, image_processor, max_pixels)
 
 
-def create_app(model: Any, processor: Any, limits: Limits, token: str | None = None) -> FastAPI:
+def create_app(model: Any, processor: Any, limits: Limits, access: Access, token: str | None = None) -> FastAPI:
     pipeline = GritCaptioningPipeline(model, processor=processor, device=model.device)
     batcher = Batcher(partial(answer_together, pipeline), limits.batch_size)
     readers, places = ThreadPoolExecutor(READERS), asyncio.Semaphore(limits.requests)
@@ -82,7 +87,7 @@ def create_app(model: Any, processor: Any, limits: Limits, token: str | None = N
             yield  # uvicorn comes back here once every accepted request is answered
         worker.cancel()
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app = FastAPI(lifespan=lifespan, openapi_url=None, middleware=access.middleware())
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
@@ -108,10 +113,12 @@ def create_app(model: Any, processor: Any, limits: Limits, token: str | None = N
     return app
 
 
-def run_server(model: Any, processor: Any, host: str, port: int, limits: Limits, token: str | None) -> None:
+def run_server(
+    model: Any, processor: Any, host: str, port: int, limits: Limits, access: Access, token: str | None
+) -> None:
     """Serve until SIGTERM or Ctrl+C, then answer what has been accepted."""
-    if token is None and host not in LOOPBACK:
+    if token is None and not access.on_loopback:
         logger.warning("Anyone who can reach %s may use this server. Set GRIT_SERVE_TOKEN to ask for a token.", host)
     # Uvicorn raises the signal again when it has finished, which would make an orderly stop look like a failure.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    uvicorn.run(create_app(model, processor, limits, token), host=host, port=port, access_log=False)
+    uvicorn.run(create_app(model, processor, limits, access, token), host=host, port=port, access_log=False)

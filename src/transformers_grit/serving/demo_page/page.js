@@ -199,7 +199,8 @@ function download() {
     [quoted(file.name, "./"), quoted(chosen.generated_text, "'"), chosen.score, chosen.confidence, chosen.needs_review ? "True" : "False"],
   );
   const lines = ["image,caption,score,confidence,needs_review", ...rows].map((row) => `${row}\r\n`);
-  const href = URL.createObjectURL(new Blob(lines, { type: "text/csv" }));
+  const bom = "\ufeff"; // without it, Excel garbles accents
+  const href = URL.createObjectURL(new Blob([bom, ...lines], { type: "text/csv" }));
   element("a", { href, download: "captions.csv" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
