@@ -1,5 +1,6 @@
 """The names that a captioner can copy: reading a list of them, and embedding them with SigLIP's text tower."""
 
+import html
 import logging
 import os
 import re
@@ -24,19 +25,39 @@ logger = logging.getLogger(__name__)
 MAX_NAMES = 50_000
 MAX_NAME_LENGTH = 100
 BATCH_SIZE = 32
-LIST_MARK = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
+# Comments, and HTML that holds no name.
+NO_NAMES = re.compile(r"<!--.*?(?:-->|\Z)|<(head|title|script|style|h[1-6]|th)\b.*?(?:</\1>|\Z)", re.DOTALL | re.I)
+COMMENT = re.compile(r"(?:^|\s)(?:#|//).*")
+HTML_TAG = re.compile(r"</?(?:a|b|i|p|em|strong|span|code|ul|ol|li|br|div|table|tbody|tr|td|body|html)\b[^<>]*>", re.I)
+LIST_MARK = re.compile(r"^(?:[-+•]\s*|[*>\N{EN DASH}]\s+|\d+[.):]\s+)*(?:\[[ xX]\]\s+)?")
+LINK = re.compile(r"^\[([^\]]*)\]\(\S*\)$")
+RULE = re.compile(r"[-=*_~ ]{3,}|```\w*")
+NOT_IN_A_NAME = re.compile(r"[,;\t<>*|\[\]{}=`~]|:[\s/]|\s[-\N{EN DASH}\N{EM DASH}]\s|^\W+$")
+COLUMN_TITLES = ("name", "names", "label", "labels", "class", "classes", "species", "category", "categories")
 
 
 def read_names(path: str | os.PathLike[str]) -> list[str]:
-    """The names in a text file, one a line. Empty lines, `#` comments and a list's bullets are passed over."""
+    """The names in a text file, one a line, without its headings, comments, bullets, and Markdown or HTML."""
     with open_text(path) as file:
-        lines = [line.strip().strip(",;").strip() for line in file]
-    names = [LIST_MARK.sub("", line).strip('"') for line in lines if not line.startswith("#")]
-    if table := next((name for name in names if re.search(r"[,;\t]", name)), None):
-        raise ValueError(f"{path} must have one name a line, but {table[:60]!r} has a comma, semicolon or tab.")
-    if not (names := checked_names(names)):
+        text = NO_NAMES.sub(lambda found: "\n" * found[0].count("\n"), file.read())
+    lines, names = ["", *(line.strip() for line in text.split("\n")), ""], []
+    for number, (above, line, below) in enumerate(zip(lines, lines[1:], lines[2:], strict=False), 1):
+        is_underlined = not above and re.fullmatch(r"-{3,}|={3,}", below)
+        if is_underlined or RULE.fullmatch(line) or (name := _without_markup(line)).endswith(":"):
+            continue
+        if found := NOT_IN_A_NAME.search(name):
+            raise ValueError(f"{path} must have one name a line, but line {number} has {found[0]!r}: {line[:60]!r}.")
+        if name and (names or name.lower() not in COLUMN_TITLES):
+            names.append(name)
+    if not names:
         raise ValueError(f"{path} has no names. Write one on each line.")
-    return names
+    return checked_names(names)
+
+
+def _without_markup(line: str) -> str:
+    text = html.unescape(HTML_TAG.sub("", re.sub(r"(?i)(?:</li>|<br\s*/?>)\s*(?=[^\s<]|<li)", ",", line)))
+    name = LIST_MARK.sub("", COMMENT.sub("", text).strip()).strip(",; \t").strip('*_`"\u201c\u201d')
+    return LINK.sub(r"\1", name[1:-1] if name[:1] == name[-1:] == "'" else name).strip()
 
 
 def checked_names(names: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from ..data.common.cells import as_id, as_text, fold_keys, parse_printed_list
 from ..data.common.columns import ColumnNames
 from ..data.common.json_stream import json_members
 from ..data.common.records import errors_at
-from ..data.common.text import JSON_LINES_SUFFIXES, TextFile
+from ..data.common.text import TextFile
 from .results import CaptionRow
 
 _LABEL_COLUMNS = ("objects", "labels", "label")
@@ -28,8 +28,7 @@ def as_labels(cell: Any) -> list[str]:
 
 def read_object_labels(file: TextFile) -> list[CaptionRow]:
     """Each image of a COCO instances file or of a table, with its `objects` and an empty prediction."""
-    is_document = file.is_json and file.suffix not in JSON_LINES_SUFFIXES and file.start.startswith("{")
-    images = list(_coco_images(file)) if is_document else []
+    images = list(_coco_images(file)) if file.is_document else []
     return images or list(_table_images(file))
 
 

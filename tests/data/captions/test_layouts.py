@@ -172,7 +172,7 @@ def test_unknown_artemis_emotion(write):
 
 
 def test_text_files_beside_photos(write, tmp_path, captions_by_id):
-    write("train/z.txt", "a zebra\r\n\r\nstripes\r\n".encode("utf-16"), ["train/z.PNG", "train/bare.jpg"])
+    write("train/z.txt", "a zebra\r\nstripes\r\n\r\n".encode("utf-16"), ["train/z.PNG", "train/bare.jpg"])
     write("train/cats/test label.jpg.txt", "a cat", ["train/cats/test label.jpg"])
     write("train/lost.txt", "no photo")
     write("train/._z.PNG", b"resource fork")
@@ -189,6 +189,54 @@ def test_text_files_beside_photos(write, tmp_path, captions_by_id):
         "captions without a photo": [str(tmp_path / "train/lost.txt")],
         "photos without a caption": [str(tmp_path / "train/bare.jpg")],
     }
+
+
+def test_a_blank_line_parts_paragraphs_and_a_line_break_captions(write, tmp_path):
+    write("a.txt", "\nA man stands.\n \n\nBehind him is a lawn.\nA photographer.\n", ["a.jpg"])
+    assert load_split(tmp_path, "train")["captions"] == [["A man stands. Behind him is a lawn.", "A photographer."]]
+
+
+def test_each_photo_reads_its_own_text(write, tmp_path, captions_by_id):
+    write("a.txt", "the JPEG", ["a.jpg", "a.png", "a.dng", "b.jpg", "c.NEF"])
+    for name, text in {"a.png.txt": "the PNG", "b.txt": " ", "b.caption": "corrected", "c.txt": "raw"}.items():
+        write(name, text)
+    expected = {"a.jpg": ["the JPEG"], "a.png": ["the PNG"], "b.jpg": ["corrected"], "c.NEF": ["raw"]}
+    assert captions_by_id(load_split(tmp_path, "train")) == expected
+
+
+@pytest.mark.parametrize(
+    ("photos", "texts", "given"),
+    [
+        ("images", "texts", "."),
+        ("Images", "captions", "Images"),
+        ("set/train_img/cats", "set/train_txt/cats", "."),
+        ("train/images", "train/captions", "."),
+    ],
+)
+def test_texts_in_a_folder_beside_that_of_the_photos(write, tmp_path, photos, texts, given):
+    for name in ("a", "test_label"):
+        write(f"{texts}/{name}.txt", name, [f"{photos}/{name}.jpg"])
+    rows, report = check_dataset(load_split(tmp_path / given, "train", validation_size=0))
+    assert (rows["captions"], report.problems) == ([["a"], ["test_label"]], {})
+
+
+def test_splits_within_the_folders_of_photos_and_texts(write, tmp_path):
+    for split in ("train", "validation"):
+        write(f"texts/{split}/a.txt", split, [f"images/{split}/a.jpg"])
+        write(f"labels/{split}/a.txt", "0 0.5 0.5 1 1")
+    assert [split["captions"] for split in load_captions(tmp_path).values()] == [[["train"]], [["validation"]]]
+
+
+@pytest.mark.parametrize("key", ["{}", "{}.jpg", "/gone/photos/{}.jpg", "C:\\photos\\{}"])
+@pytest.mark.parametrize(
+    "first", [{"caption": "a man, a coat", "tags": "tripod"}, {"tags": ["a man", "a coat"]}, "a man, a coat"], ids=str
+)
+def test_json_keyed_by_a_photos_stem_or_path(write, tmp_path, shows, key, first):
+    write("meta_cap.json", {key.format("a"): first, key.format("b"): {"caption": "a lawn"}}, ["a.jpg", "b.jpg"])
+    write("config.json", {"name": "a run", "optimizer": {"tags": "none"}})
+    rows = load_split(tmp_path, "train")
+    assert rows["captions"] == [["a man, a coat"], ["a lawn"]]
+    assert shows(rows[1]["image"], "b.jpg")
 
 
 def test_caption_files_beside_photos_on_a_nas(write, tmp_path, captions_by_id, caplog):

@@ -78,9 +78,13 @@ def test_split_column(write):
     assert ids(load_split(file, "spare")) == ["d.jpg"]
 
 
-def test_a_photo_in_two_splits_is_pointed_out(write, caplog):
-    load_captions(write("c.csv", "image,caption,split\na.jpg,a,train\na.jpg,b,test\n"))
-    assert "more than one split" in caplog.text
+def test_a_validation_or_test_photo_is_left_out_of_training(write):
+    rows = "a.jpg,a,train\na.jpg,b,test\nb.jpg,c,train\nc.jpg,d,val\nc.jpg,e,train\n"
+    file = write("c.csv", f"image,caption,split\n{rows}", ["b.jpg"])
+    splits = load_captions(file)
+    assert [ids(split) for split in splits.values()] == [["b.jpg"], ["c.jpg"], ["a.jpg"]]
+    assert ids(load_split(file, "train")) == ["b.jpg"]
+    assert list(check_dataset(splits["train"])[1].counts.values()) == [2]
 
 
 @pytest.mark.parametrize(("written", "expected"), [(["7", "12.0"], [7, 12]), (["7", "007"], ["7", "007"])])

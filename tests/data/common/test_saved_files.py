@@ -63,6 +63,7 @@ FORMS = {
     "exported.json": [row | {"image": {"bytes": None, "path": row["image"]}} for row in ROWS],
     "wrapped.json": {"version": 1, "data": ROWS},
     "mapping.json": EXPECTED,
+    "mapping-to-records.json": {name: {"captions": texts, "size": [8, 6]} for name, texts in EXPECTED.items()},
 }
 
 
@@ -115,10 +116,17 @@ def test_images_with_their_own_captions_are_not_taken_for_coco(write, name, opti
     assert load_split(file, "train", **options)["captions"] == [["a dog"]]
 
 
-@pytest.mark.parametrize(("row", "caption"), [("a dog,a cat,", "a dog,a cat"), ("a dog,check", "a dog")])
-def test_a_cell_that_may_be_a_note_is_pointed_out(write, caplog, row, caption):
-    assert load_split(write("c.csv", f"image,caption,\na.jpg,{row}\n"), "train")["captions"] == [[caption]]
+def test_a_note_is_left_out_and_pointed_out(write, caplog):
+    assert load_split(write("c.csv", "image,caption,\na.jpg,a dog,check\n"), "train")["captions"] == [["a dog"]]
     assert caplog.text.count("from line 2") == 1
+
+
+@pytest.mark.parametrize(
+    "rows", ["a.jpg,a dog,check", "a.jpg,a dog,0.93", "a.jpg,gate 7,12", "a.jpg, a dog, train\nb.jpg, a cat, test"]
+)
+def test_what_may_be_an_unnamed_column_is_not_joined_to_the_caption(write, rows):
+    with pytest.raises(ValueError, match=r"line 2: 3 cells under 2 columns.*give every column a name"):
+        load_split(write("c.csv", f"image,caption\n{rows}\n"), "train")
 
 
 @pytest.mark.parametrize("folder", ["textures", "label-test-run", "banana_split"])

@@ -218,3 +218,16 @@ def test_real_visual_genome_equals_its_file(real_data):
     for row, image in zip(data.train, expected, strict=True):
         words = [{" ".join(w.lower().split()) for w in thing.get("attributes", [])} for thing in image["attributes"]]
         assert [{data.attributes[index] for index in ids} for ids in row["attributes"]] == words
+
+
+@pytest.mark.parametrize(("box", "cause"), [([4, 3, 7, 5], "two corners"), ([0.5, 0.5, 0.2, 0.2], "fractions")])
+def test_boxes_in_another_format_are_refused(write, box, cause):
+    content = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 6}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": box}] * 20,
+        "categories": [{"id": 1, "name": "dog"}],
+    }
+    file = write("boxes.json", content, ["a.png"])
+    with pytest.raises(ValueError, match=cause):
+        load_detection(file)
+    assert len(load_detection({"path": file, "box_format": "xywh"}).train) == 1

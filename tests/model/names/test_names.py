@@ -235,7 +235,30 @@ def test_a_list_of_names_reads_as_people_save_it(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("\n", "no names"), ("fern, moss", "one name a line"), ("x" * 999, str(MAX_NAME_LENGTH))]
+    "text",
+    [
+        "Species\n-------\n**kea**\n<li>takahe</li>\nweka  # seen twice\n",
+        "Birds\n=====\n\n**Parrots:**\n* [x] _kea_\n\n---\n+ [takahe](takahe.md)\n-`weka` // twice\n",
+        "<h1>Birds</h1>\n<ul>\n<!-- of\nNew Zealand -->\n<li><b>kea</b></li>\n<li>takahe&nbsp;</li>\nweka<br>\n</ul>",
+        "name\nkea\ntakahe\n-----\nweka",
+        "names:\n  0: kea\n  1: 'takahe'\n  2: weka",
+    ],
+    ids=range(5),
+)
+def test_headings_markup_and_comments_are_no_names(tmp_path, text):
+    (tmp_path / "names.txt").write_text(text)
+    assert read_names(tmp_path / "names.txt") == ["kea", "takahe", "weka"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n", "no names"),
+        ("x" * 999, str(MAX_NAME_LENGTH)),
+        *((f"kea\n{line}", "one name a line, but line 2") for line in ["fern, moss", "| fern |", '["fern"]', "???"]),
+        *((f"kea\n{line}", "line 2") for line in ["fern - a plant", "<li>fern</li><li>moss</li>", "<x>fern</x>"]),
+    ],
+    ids=lambda value: value[:30],
 )
 def test_a_file_that_is_no_list_of_names_is_refused(tmp_path, text, cause):
     (tmp_path / "names.txt").write_text(text)

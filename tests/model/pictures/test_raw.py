@@ -64,3 +64,8 @@ def test_without_rawpy_a_raw_file_is_refused_and_a_tiff_is_read(monkeypatch, tmp
     for source in (dng(SCENE), without_dng_tag, (tmp_path / "a.tif").rename(tmp_path / "a.NEF")):
         with pytest.raises(OSError, match=r"raw file.*pip install rawpy"):
             to_rgb(source)
+
+
+def test_the_thumbnail_that_pillow_opens_is_refused():
+    with pytest.raises(OSError, match="only the thumbnail"):
+        to_rgb(Image.open(io.BytesIO(dng(SCENE))))

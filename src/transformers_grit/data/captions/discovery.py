@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ..common.discovery import SHARD_SUFFIXES, data_files, split_of
 from ..common.photos import clean_name, is_photo_name, path_endings, photo_beside
 from ..common.splits import UNSPLIT, split_in_name
 from ..common.text import TextFile
-from .sidecars import has_sidecars
+from .sidecars import Sidecars
 
 _CAPTION_TEXT = re.compile(r"caption|token|annot|label|metadata|description", re.IGNORECASE)
 # Files that come with COCO, Flickr8k and img2dataset and look like captions, or take long to rule out.
@@ -33,7 +34,7 @@ class Part:
 
 @dataclass
 class Found:
-    """Text files, or else Parquet or WebDataset shards, or else neither: a text file lies beside each photo."""
+    """Text files, or else Parquet or WebDataset shards, or else neither: each photo has a text file."""
 
     parts: list[Part] = field(default_factory=list)
     shards: list[Path] = field(default_factory=list)
@@ -45,7 +46,8 @@ def find_captions(path: Path, layout: str | None, names: ColumnNames, encoding: 
         if not path.is_dir():
             raise ValueError(f"{path} is a file, and the layout sidecar needs the folder of photos.")
         return Found()
-    files = sorted(filter(_may_hold_captions, data_files(path))) if path.is_dir() else [path]
+    sidecars = Sidecars(path)
+    files = sorted(filter(partial(_may_hold_captions, sidecars), data_files(path))) if path.is_dir() else [path]
     parquet, tar = ([file for file in files if file.suffix.lower() == suffix] for suffix in SHARD_SUFFIXES)
     parts, unread = [], []
     for file in (TextFile(file, encoding) for file in files if file.suffix.lower() not in SHARD_SUFFIXES):
@@ -59,7 +61,7 @@ def find_captions(path: Path, layout: str | None, names: ColumnNames, encoding: 
     if parts:
         unread += [f"{file} lies beside other annotations." for file in parquet[:1]]
         return Found(_one_set_a_split(parts, path, unread), unread=unread)
-    if not parquet and layout is None and path.is_dir() and has_sidecars(path):
+    if not parquet and layout is None and path.is_dir() and sidecars.exist():
         return Found(unread=unread)
     if parquet or tar:
         return Found(shards=parquet or tar)
@@ -74,11 +76,11 @@ def downloaded_shard(file: Path) -> Path | None:
     return next(filter(Path.exists, (file.with_suffix(""), file.with_suffix(".tar"))), None) if is_list else None
 
 
-def _may_hold_captions(file: Path) -> bool:
+def _may_hold_captions(sidecars: Sidecars, file: Path) -> bool:
     name = file.name.lower()
     if name.endswith(".txt") and not (_CAPTION_TEXT.search(name) or split_in_name(name)):
         return False
-    is_about_one_photo = name.endswith((".txt", ".json")) and photo_beside(str(file))
+    is_about_one_photo = name.endswith((".txt", ".json")) and sidecars.has_photo(str(file))
     return not (is_about_one_photo or _COMPANIONS.search(name) or downloaded_shard(file))
 
 

@@ -17,7 +17,7 @@ from datasets import Dataset, Features, Image, List, Value
 from ..common.cache import batched, scratch_folder, with_photos, write_rows
 from ..common.cells import Row
 from ..common.records import Record
-from ..common.report import EMPTY_CAPTION, NO_PHOTO, NO_SPLIT, DataReport
+from ..common.report import EMPTY_CAPTION, HELD_OUT, NO_PHOTO, NO_SPLIT, DataReport
 from ..common.splits import SPLITS, UNSPLIT
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,8 @@ def join_records(
             raise OSError(f"Cannot write in {scratch} ({error}); free some space or set HF_DATASETS_CACHE.") from None
     reports: dict[str, DataReport] = defaultdict(DataReport)
     for split, report in sorted(join.reports.items(), key=lambda item: item[0] or ""):
-        logger.warning("Left out while reading:\n%s", report)
+        if report:
+            logger.warning("Left out while reading:\n%s", report)
         for kind, names in report.problems.items():
             reports[split if split in splits else next(iter(splits), UNSPLIT)].add(kind, *names)
     for split, dataset in splits.items():
@@ -107,7 +108,7 @@ class _Join:
         for split, key in self.database.execute(orphans):
             self.reports[split].add(NO_PHOTO, f"image id {key}")
         self._refuse_repeated_ids()
-        self._warn_of_shared_photos()
+        self._keep_held_out_photos_from_training()
 
     def _usable(self, records: Iterable[Record]) -> Iterator[Record]:
         outside: set[str] = set()
@@ -138,13 +139,11 @@ class _Join:
                 "Give each photo its own id, or set `id_column` to a column that does."
             )
 
-    def _warn_of_shared_photos(self) -> None:
-        count, example = self.database.execute(
-            """SELECT count(*), min(image) FROM (SELECT image FROM images WHERE typeof(image) = 'text'
-               GROUP BY image HAVING count(DISTINCT split) > 1)"""
-        ).fetchone()
-        if count:
-            logger.warning("%d photos are in more than one split, which flatters the scores: %s", count, example)
+    def _keep_held_out_photos_from_training(self) -> None:
+        shared = """FROM images WHERE split = 'train' AND typeof(image) = 'text'
+                    AND image IN (SELECT image FROM images WHERE split IN ('validation', 'test'))"""
+        self.reports["train"].add(HELD_OUT, *(image for (image,) in self.database.execute(f"SELECT image {shared}")))
+        self.database.execute(f"DELETE {shared}")
 
     def splits(self) -> list[str]:
         found = [split for (split,) in self.database.execute("SELECT DISTINCT split FROM images ORDER BY split")]

@@ -14,7 +14,7 @@ from ..common.splits import UNSPLIT
 from ..common.tables import Tables, is_saved_dataset, open_hub, open_saved, open_shards
 from .discovery import Part, downloaded_shard, find_captions, listed_split, listed_splits
 from .joining import join_records
-from .sidecars import sidecar_records
+from .sidecars import Sidecars
 from .source import CaptionSource
 from .streams import join_streams
 from .tables import embedded_photos, table_columns, table_records
@@ -40,8 +40,8 @@ def read_source(source: CaptionSource, only: str | None) -> tuple[Tables, Column
         tables = open_shards(found.shards, path, source.streaming)
         return _read_tables(tables, names, location.photo_roots(found.shards[0]), source)
     if not found.parts:
-        _warn_unused(source, [*COLUMN_OPTIONS, "images"], "each caption is in a file beside its photo")
-        return join_records(sidecar_records(path, source.encoding), sort=True), None
+        _warn_unused(source, [*COLUMN_OPTIONS, "images"], "each photo has a text file of its own")
+        return join_records(Sidecars(path).records(source.encoding), sort=True), None
     parts = [part for part in found.parts if part.split == only] or found.parts
     logger.info("Reading %s", ", ".join(f"{part.annotations.file.path} ({part.annotations.layout})" for part in parts))
     if all(part.annotations.columns is None for part in parts):

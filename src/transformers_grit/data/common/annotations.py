@@ -1,5 +1,6 @@
 """Text files of captions as records: COCO's JSON, Flickr's lines, and whatever is a table at heart."""
 
+import os
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -7,16 +8,26 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from .cells import Row, as_captions, as_id, as_text, fold, fold_keys
-from .columns import SAMPLE_ROWS, ColumnNames, Columns, NotCaptionsError, detect_columns, named_captions
+from .cells import TEXT_FIELDS, Row, as_captions, as_id, as_text, fold, fold_keys
+from .columns import (
+    SAMPLE_ROWS,
+    ColumnNames,
+    Columns,
+    NotCaptionsError,
+    detect_columns,
+    is_column_name,
+    named_captions,
+)
 from .delimited import delimited_rows, warn_once
 from .json_stream import json_members, json_values
-from .photos import clean_name, is_photo_name
+from .photos import PhotoFinder, clean_name, is_photo_name, photo_roots
 from .records import FindPhoto, Record, errors_at, row_to_record
-from .text import JSON_LINES_SUFFIXES, TextFile
+from .splits import UNSPLIT
+from .text import TextFile
 
 _FLICKR_LINE = re.compile(r'"?([^\t]+?)#\d++"?(?:([\s,;])\s*+(.*))?')
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
+_KEYS_TRIED = 5
 _LISTS_OF_ROWS = ("images", "annotations", "data", "rows", "records", "items")
 
 
@@ -41,7 +52,7 @@ class Annotations:
 
 def identify(file: TextFile, names: ColumnNames) -> Annotations:
     """Tell a file's layout from its first records."""
-    if _is_document(file) and (coco := _identify_coco(file, names)):
+    if file.is_document and (coco := _identify_coco(file, names)):
         return coco
     lines = [] if file.is_json else [line for _, line in islice(file.lines(), 5)]
     if any((found := _FLICKR_LINE.fullmatch(line)) and is_photo_name(found[1]) for line in lines):
@@ -57,17 +68,36 @@ def read_rows(file: TextFile, names: ColumnNames) -> Iterator[tuple[str, Row]]:
     """The rows of a table, each with its place. JSON may wrap their list in an object, or map photos to captions."""
     if not file.is_json:
         return delimited_rows(file, names)
-    for key, value in json_members(file) if _is_document(file) else ():
-        if is_photo_name(key):
-            cells = ((name, list(cell) if isinstance(cell, Iterator) else cell) for name, cell in json_members(file))
-            return ((f"{file.path}, key {name!r}", {"image": name, "caption": cell}) for name, cell in cells)
+    if file.is_document and _is_keyed_by_photo(file):
+        return ((f"{file.path}, key {key!r}", _keyed_row(key, value)) for key, value in json_members(file))
+    for key, value in json_members(file) if file.is_document else ():
         if fold(key) in _LISTS_OF_ROWS and isinstance(value, Iterator) and isinstance(next(value, None), dict):
             return (row for name, items in json_members(file) if name == key for row in _entries(file, name, items))
     return _objects(json_values(file))
 
 
-def _is_document(file: TextFile) -> bool:
-    return file.is_json and file.suffix not in JSON_LINES_SUFFIXES and file.start.startswith("{")
+def _is_keyed_by_photo(file: TextFile) -> bool:
+    """Whether the keys are photos' names, or their stems, as in the metadata of kohya's scripts."""
+    finder = PhotoFinder(photo_roots(file.path, file.path))
+    for key, value in islice(json_members(file), _KEYS_TRIED):
+        if is_photo_name(key):
+            return True
+        if is_column_name(key) or fold(key) in _LISTS_OF_ROWS:
+            return False
+        if isinstance(value, dict) and "caption" in fold_keys(value):
+            return True
+        if is_photo_name(photo := finder.find(clean_name(key), UNSPLIT)) and os.path.isfile(photo):  # noqa: PTH113
+            return True
+    return False
+
+
+def _keyed_row(key: str, value: Any) -> Row:
+    if isinstance(value, dict):
+        fields = fold_keys(value)
+        value = next(filter(None, map(fields.get, ("captions", *TEXT_FIELDS, "tags"))), "")
+        if value is fields.get("tags") and isinstance(value, list):  # together they stand in for a caption
+            value = ", ".join(map(str, value))
+    return {"image": key, "caption": list(value) if isinstance(value, Iterator) else value}
 
 
 def _entries(file: TextFile, key: str, items: Any) -> Iterator[tuple[str, Row]]:

@@ -58,6 +58,10 @@ class Columns:
         return (self.folder, self.image) == ("artstyle", "painting")
 
 
+def is_column_name(name: str) -> bool:
+    return fold(name) in _OTHER_ROLES or bool(named_captions([fold(name)]))
+
+
 def is_header(cells: Iterable[str], named: ColumnNames) -> bool:
     """Whether the cells name a column of captions, and one of photos or of predictions."""
     names = [fold(cell) for cell in cells]

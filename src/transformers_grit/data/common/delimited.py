@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import islice
 
-from ...model.pictures.files import PICTURE_SUFFIXES
 from .cells import Row, fold
 from .columns import SAMPLE_ROWS, ColumnNames, NotCaptionsError, detect_columns, is_header
-from .photos import is_photo_name
+from .photos import PHOTO_SUFFIXES, is_photo_name
 from .text import TextFile
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ logger = logging.getLogger(__name__)
 MAX_CELL_LENGTH = 10_000_000  # characters
 _DELIMITERS = "\t;|,"
 _LINES_SEARCHED = 50
-_AFTER_PHOTO = re.compile(rf'(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))})"? *([{_DELIMITERS}])', re.IGNORECASE)
+_AFTER_PHOTO = re.compile(rf'(?:{"|".join(map(re.escape, PHOTO_SUFFIXES))})"? *([{_DELIMITERS}])', re.IGNORECASE)
 _SWALLOWED_ROW = re.compile(rf"\n.*{_AFTER_PHOTO.pattern}", re.IGNORECASE)
 
 
@@ -40,31 +39,37 @@ def delimited_rows(file: TextFile, named: ColumnNames) -> Iterator[tuple[str, Ro
     shape = _find_shape(file, named)
     names, delimiter = _column_names(shape.header), shape.delimiter
     quoted, last = delimiter in ",;" or _has_regular_quotes(file, shape), len(names) - 1
-    sample = [dict(zip(names, row, strict=False)) for _, row, _ in islice(_cells(file, shape, quoted), SAMPLE_ROWS)]
-    if not sample:
+    first_rows = [cells for _, cells, _ in islice(_cells(file, shape, quoted), SAMPLE_ROWS)]
+    if not first_rows:
         raise NotCaptionsError(f"{file.path} has a header but no rows.")
-    columns = cache(lambda: detect_columns([dict.fromkeys(names), *sample], named, str(file.path)))
-    doubts: dict[str, int] = {}  # each with its first line
+    sample = [dict.fromkeys(names), *(dict(zip(names, cells, strict=False)) for cells in first_rows)]
+    ends_with_caption = cache(lambda: detect_columns(sample, named, str(file.path)).captions == (fold(names[last]),))
+    all_have_surplus = len(first_rows) > 1 and all(len(cells) > len(shape.header) for cells in first_rows)
+    first_note = None
     for line, cells, written in _cells(file, shape, quoted):
         end = len(names) + max(len(cells) - len(shape.header), 0)  # surplus cells come of delimiters in a caption
         if "".join(cells[last + 1 : end]).strip():
-            if columns().captions != (fold(names[last]),):
-                raise ValueError(
-                    f"{file.path}, line {line}: {len(cells)} cells under {len(names)} columns. "
-                    f"Put double quotes around a caption that contains {delimiter!r}."
-                )
             was_quoted = delimiter in cells[last] or f'{cells[last][-1:]}"{delimiter}{cells[last + 1]}' in written
-            if was_quoted or delimiter == "\t":
-                end = len(names)  # the caption was closed, and a note follows
+            if is_closed := was_quoted or delimiter == "\t":  # and a note follows
+                end = len(names)
             else:
                 cells[last] = _rejoined(cells[last:end], delimiter, written, len(cells) - end)
-                if re.search(rf"{re.escape(delimiter)}[^\s\d]", cells[last]):  # prose has a space there
-                    doubts.setdefault("cells beyond the last column are taken as part of the caption", line)
-        if "".join(cells[end:]).strip():
-            doubts.setdefault("text under no column name is left out", line)
+            may_be_column = all_have_surplus and written.partition(delimiter)[2].startswith(" ")
+            if not ends_with_caption() or not (is_closed or (_is_prose(cells[last], delimiter) and not may_be_column)):
+                raise ValueError(
+                    f"{file.path}, line {line}: {len(cells)} cells under {len(names)} columns. Put double quotes "
+                    f"around a caption that contains {delimiter!r}, and give every column a name in the header."
+                )
+        if first_note is None and "".join(cells[end:]).strip():
+            first_note = line
         yield f"{file.path}, line {line}", dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))
-    for doubt, line in doubts.items():
-        warn_once(f"{file.path}, from line {line}: {doubt}.")
+    if first_note is not None:
+        warn_once(f"{file.path}, from line {first_note}: text under no column name is left out.")
+
+
+def _is_prose(caption: str, delimiter: str) -> bool:
+    """Whether each delimiter has a space after it, or is a number's, as in "1,000". If not, it may start a column."""
+    return all(part.startswith(" ") for part in re.sub(r"(?<=\d),(?=\d{3}\b)", "", caption).split(delimiter)[1:])
 
 
 warn_once = lru_cache(maxsize=16)(logger.warning)  # a file is read more than once

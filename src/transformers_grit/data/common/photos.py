@@ -9,9 +9,11 @@ from pathlib import Path
 
 from ...files import is_system_folder
 from ...model.pictures.files import PICTURE_SUFFIXES
+from ...model.pictures.raw import RAW_SUFFIXES
 from .cells import as_text
 from .splits import SPLITS, canonical_split
 
+PHOTO_SUFFIXES = (*PICTURE_SUFFIXES, *RAW_SUFFIXES)
 COCO_NAME = re.compile(r"COCO_[a-z]+\d{4}_(\d{12})\.\w+$")
 
 _PHOTO_FOLDER = re.compile(r"image|img|photo|(?<![a-z])pic|jpe?g|wikiart|flicke?r|^data$", re.IGNORECASE)
@@ -26,7 +28,7 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
 def is_photo_name(value: object) -> bool:
-    return isinstance(value, str) and value.strip().lower().endswith(PICTURE_SUFFIXES)
+    return isinstance(value, str) and value.strip().lower().endswith(PHOTO_SUFFIXES)
 
 
 def is_url(value: object) -> bool:
@@ -48,7 +50,7 @@ def photo_beside(file: str) -> str | None:
     """The photo with the same name as `file`, as `a.jpg` is to `a.txt` and to `a.jpg.txt`."""
     stem = file.rpartition(".")[0]
     names = (
-        [stem] if is_photo_name(stem) else (stem + end for lower in PICTURE_SUFFIXES for end in (lower, lower.upper()))
+        [stem] if is_photo_name(stem) else (stem + end for lower in PHOTO_SUFFIXES for end in (lower, lower.upper()))
     )
     return next(filter(os.path.isfile, names), None)
 
@@ -139,7 +141,7 @@ def _spellings(name: str) -> list[str]:
     if is_photo_name(name):
         return [name]
     stems = [name, name.zfill(12)] if name.isdecimal() else [name]  # COCO names a photo by its padded id
-    return [*(stem + suffix for suffix in PICTURE_SUFFIXES for stem in stems), name]
+    return [*(stem + suffix for suffix in PHOTO_SUFFIXES for stem in stems), name]
 
 
 def _fold(name: str) -> str:

@@ -11,6 +11,7 @@ MISSING_PHOTO = "missing photos"
 BROKEN_PHOTO = "broken photos"
 NO_PHOTO = "captions without a photo"
 NO_SPLIT = "images in no split"
+HELD_OUT = "training photos that are validation or test photos too"
 
 _NAMES_IN_SUMMARY = 3
 _NAMES_IN_TALLY = 100

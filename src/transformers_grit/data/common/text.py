@@ -46,6 +46,11 @@ class TextFile:
     def is_json(self) -> bool:
         return self.suffix in (".json", *JSON_LINES_SUFFIXES) or bool(_JSON_START.match(self.start))
 
+    @property
+    def is_document(self) -> bool:
+        """Whether it is one JSON object, and not a list or JSON Lines."""
+        return self.is_json and self.suffix not in JSON_LINES_SUFFIXES and self.start.startswith("{")
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, stripped, with their numbers."""
         with self.open() as text:

@@ -21,6 +21,7 @@ from .photos import PhotoLocator, stored_size
 from .source import DetectionSource
 
 EXCLUDED = "excluded images"
+_BOXES_TO_JUDGE = 20
 _ROUNDING = 0.011  # pixels; COCO rounds x and width apart, so their sum can pass the edge by a hundredth
 
 
@@ -168,6 +169,8 @@ class RowWriter:
         if self.store.has_relative_boxes:
             xywh *= np.tile(frames, 2)
         xywh[~np.isfinite(xywh).all(axis=1)] = 0
+        if "box_format" not in self.source.model_fields_set:
+            _refuse_other_formats(xywh, frames, self.store.origin)
         near, far = xywh[:, :2], xywh[:, :2] + xywh[:, 2:]
         visible = np.hstack([near.clip(0), np.minimum(far, frames) - near.clip(0)])
         usable = np.ones(len(boxes), dtype=bool)
@@ -192,6 +195,21 @@ class RowWriter:
         places = np.repeat(boxes["first_attribute"] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
         ids, owners = self.attribute_ids[self.store.attributes[places]], np.repeat(np.arange(len(boxes)), counts)
         return ids[ids >= 0], owners[ids >= 0]
+
+
+def _refuse_other_formats(boxes: np.ndarray, frames: np.ndarray, origin: str) -> None:
+    """Data sets don't say how they write a box, and a wrong reading would train without an error."""
+    if len(boxes) < _BOXES_TO_JUDGE:
+        return
+    if 0 < boxes.max() <= 1 < frames.min():
+        raise ValueError(f"The boxes of {origin} are fractions of the photo. They must be in pixels.")
+    first, second = boxes[:, :2], boxes[:, 2:]
+    fit_as_corners = ((first <= second) & (second <= frames + 1)).all(axis=1)
+    if fit_as_corners.mean() > 0.98 and (first + second > frames + 1).any(axis=1).mean() > 0.25:
+        raise ValueError(
+            f"The boxes of {origin} seem to be two corners, and not x, y, width and height. "
+            "Set `box_format` to xyxy (for a Hub data set) or to xywh."
+        )
 
 
 def _grouped(values: np.ndarray | pa.Array, sorted_groups: np.ndarray, count: int) -> pa.ListArray:

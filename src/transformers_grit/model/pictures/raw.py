@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+from collections.abc import Mapping
 from typing import IO, Any
 
 from PIL import Image, ImageFile
@@ -27,12 +28,16 @@ class RawFileError(OSError):
 
 
 def is_raw_tiff(file: IO[bytes]) -> bool:
-    """Whether a TIFF's first directory is a DNG's, holds sensor data, or only leads to the picture."""
     tags = Image.Exif()
     try:
         tags.load_from_fp(file)
     except (struct.error, SyntaxError):  # a BigTIFF, or one whose damage Pillow will report
         return False
+    return has_raw_tags(tags)
+
+
+def has_raw_tags(tags: Mapping[int, Any]) -> bool:
+    """Whether a TIFF's first directory is a DNG's, holds sensor data, or only leads to the picture."""
     is_front = Base.SubIFDs in tags and (tags.get(Base.NewSubfileType) == 1 or Base.ImageWidth not in tags)
     return is_front or Base.DNGVersion in tags or tags.get(Base.PhotometricInterpretation) in SENSOR_DATA
 

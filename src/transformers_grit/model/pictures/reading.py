@@ -17,6 +17,7 @@ from PIL.ExifTags import Base
 from .colour_profiles import in_srgb
 from .downloads import MAX_DOWNLOAD_BYTES, TIMEOUT_SECONDS, download, is_web_address
 from .files import check_sides, format_of, open_picture
+from .raw import has_raw_tags
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
 CHANNEL_AXES = {"channels_first": (0,), "channels_last": (-1,)}
@@ -204,6 +205,8 @@ def read_picture(
         source = from_array(source)
     if isinstance(source, Image.Image):
         check_sides(source)
+        if has_raw_tags(getattr(source, "tag_v2", {})):
+            raise OSError("Pillow opens only the thumbnail of a camera's raw file. Give the file's path or bytes.")
         return _as_displayed(source, use_colour_profiles)
     file, name = open_source(source, timeout, max_bytes)
     with file, open_picture(file, name) as image:
