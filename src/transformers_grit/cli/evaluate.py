@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .extras import needs_extra
 from .options import BUNDLED_NAMES, Device, Dtype, warn_unused
 from .score import plain_warnings, prepare_scoring, print_scores
+
+if TYPE_CHECKING:
+    from ..evaluation.run import Evaluation
 
 
 def evaluate(
@@ -71,7 +74,6 @@ def evaluate(
     from ..bundled.models import default_model
     from ..distributed import Processes, process_state
     from ..hub.loading import find_model, load_captioner, load_model
-    from ..model.image_processing_grit import RELEASE_SIZE
     from .progress import main_speaks
 
     with needs_extra("eval"):
@@ -98,9 +100,7 @@ def evaluate(
     if worst is not None:
         if has_caption_options or release_protocol:
             raise ValueError("--worst writes and scores no captions. It takes one model, and no options about those.")
-        rows = evaluation.of_own_captions(*load_captioner(names[0], device, dtype))
-        if processes.is_main:
-            _print_fits(rows[:worst], as_json)
+        _list_worst(evaluation, load_captioner(names[0], device, dtype), worst, as_json)
         return
     stored = [find_model(name) for name in names]
     title = " + ".join(Path(name).name for name in names)
@@ -111,26 +111,31 @@ def evaluate(
             warn_unused("on a detector", cider_frequencies=cider_frequencies, clip_model=clip_model)
             scores = evaluation.of_detector(*load_model(stored[0], device, dtype))
         else:
-            chosen, score_options = prepare_scoring(
-                metrics, cider_frequencies, clip_model, device, objects, train_data
-            )
+            scoring = prepare_scoring(metrics, cider_frequencies, clip_model, device, objects, train_data)
             captioners = [load_model(each, device, dtype) for each in stored]
-            has_own_size = all(processor.image_processor.size != RELEASE_SIZE for _, processor in captioners)
-            warn_unused("on a model with an image size of its own", nocaps=nocaps and has_own_size)
-            scores = evaluation.of_captioners(captioners, title, chosen, score_options, **search)
+            _warn_of_unused_nocaps(captioners, nocaps)
+            scores = evaluation.of_captioners(captioners, title, *scoring, **search)
     if scores is not None:
         print_scores({title: scores}, as_json=as_json)
     elif as_json and processes.is_main:
         typer.echo("{}")
 
 
-def _print_fits(rows: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
+def _list_worst(evaluation: "Evaluation", captioner: tuple[Any, Any], count: int, as_json: bool) -> None:
+    rows = evaluation.of_own_captions(*captioner)[:count]
+    if not as_json:
+        for row in rows:
+            caption = json.dumps(row["caption"], ensure_ascii=False)  # one line, without control characters
+            typer.echo(f"{row['fit']:7.2f}  {row['image'] or row['image_id']}  {caption}")
+    elif evaluation.processes.is_main:
         typer.echo(json.dumps({"worst": rows}))
-        return
-    for row in rows:
-        caption = json.dumps(row["caption"], ensure_ascii=False)  # one line, without control characters
-        typer.echo(f"{row['fit']:7.2f}  {row['image'] or row['image_id']}  {caption}")
+
+
+def _warn_of_unused_nocaps(captioners: list[tuple[Any, Any]], nocaps: bool | None) -> None:
+    from ..model.pictures.sizes import RELEASE_SIZE
+
+    has_own_size = all(processor.image_processor.size != RELEASE_SIZE for _, processor in captioners)
+    warn_unused("on a model with an image size of its own", nocaps=nocaps and has_own_size)
 
 
 def _given(**options: Any) -> dict[str, Any]:

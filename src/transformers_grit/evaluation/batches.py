@@ -1,6 +1,5 @@
 """A function over a whole data set, on any number of processes."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -8,9 +7,10 @@ from accelerate.utils import gather_object
 from datasets import Dataset, IterableDataset
 from tqdm.auto import tqdm
 
+from ..data.common.cache import batched
+from ..data.common.cells import Row
 from ..distributed import process_state
 
-Row = dict[str, Any]
 Batch = dict[str, Any]
 Result = TypeVar("Result")
 
@@ -33,7 +33,7 @@ def map_batches(
     results = []
     hidden = None if state.is_main_process else True
     with tqdm(desc=title, total=total, unit="image", leave=False, disable=hidden) as bar:
-        for number, batch in enumerate(iter(lambda: list(itertools.islice(rows, batch_size)), [])):
+        for number, batch in enumerate(batched(rows, batch_size)):
             if number % state.num_processes == state.process_index:
                 results.append((number, list(function(batch))))
             bar.update(len(batch))

@@ -1,6 +1,5 @@
 """The files that an evaluation leaves in its folder."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from datasets import Dataset
 
 from ..data.common.pixels import open_photo
 from ..metrics import CaptionRow, Scores, write_coco_results, write_html_report, write_predictions
+from ..metrics.results import write_json
 from ..metrics.scoring import score_rows
 from .captions import spaced
 from .detections import score_dataset
@@ -58,13 +58,13 @@ def write_caption_results(
     scores = None
     if metrics:
         scores = score_rows(scored, metrics, images=Photos(dataset), **score_options)
-        (folder / SCORES_FILE).write_text(json.dumps(scores.to_dict(), indent=2) + "\n", encoding="utf-8")
+        write_json(folder / SCORES_FILE, [scores.to_dict()], indent=2)
     write_html_report(folder / PAGE_FILE, {name: (rows, scores)}, Photos(dataset))
     return scores
 
 
 def write_fits(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    (folder / FIT_FILE).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="ascii")
+    write_json(folder / FIT_FILE, rows)
 
 
 def write_box_results(
@@ -76,10 +76,10 @@ def write_box_results(
         for image_id, found in zip(dataset["image_id"], predictions, strict=True)
         for box, label, score in zip(*(found[name].tolist() for name in ("boxes", "labels", "scores")), strict=True)
     ]
-    (folder / RESULTS_FILE).write_text(json.dumps(results) + "\n", encoding="utf-8")
+    write_json(folder / RESULTS_FILE, [results])
     if not any(dataset["labels"]):
         logger.warning("This split has no boxes to score against.")
         return None
     scores = score_dataset(predictions, dataset)
-    (folder / SCORES_FILE).write_text(json.dumps(scores, indent=2) + "\n", encoding="utf-8")
+    write_json(folder / SCORES_FILE, [scores], indent=2)
     return Scores(scores, {})

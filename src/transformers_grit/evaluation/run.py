@@ -75,7 +75,7 @@ class Evaluation:
             from ..metrics.clip_score import clip_processor
 
             clip_processor(score_options["clip_model"])
-        dataset = self._checked(first_rows(load_split(self.data, self.split, **self.source), self.limit))
+        dataset = self._captioned_photos()
         if nocaps is None:
             nocaps = "domain" in dataset.column_names or "nocaps" in Path(self.data).name.lower()
         context = self._context(dataset, metrics, score_options.get("diagnoses", False))
@@ -91,7 +91,7 @@ class Evaluation:
 
     def of_own_captions(self, model: Any, processor: Any) -> list[Row]:
         """The data's captions, those that fit their photos worst first. Other processes than the main get none."""
-        dataset = self._checked(first_rows(load_split(self.data, self.split, **self.source), self.limit))
+        dataset = self._captioned_photos()
         if not any(dataset["captions"]):
             raise ValueError(f"The {self.split} split of {self.data} has no captions.")
         self._make_folder()
@@ -143,8 +143,9 @@ class Evaluation:
             training_captions = own_training_captions(self.data, self.split, self.source)
         return objects, training_captions
 
-    def _checked(self, dataset: Dataset) -> Dataset:
+    def _captioned_photos(self) -> Dataset:
         """Scores on fewer photos are not comparable, so leaving any out must be asked for."""
+        dataset = first_rows(load_split(self.data, self.split, **self.source), self.limit)
         checked, report = check_dataset(dataset.cast_column("image", Image(decode=False)), require_captions=False)
         if not self.skip_broken and {MISSING_PHOTO, BROKEN_PHOTO} & report.problems.keys():
             raise ValueError(

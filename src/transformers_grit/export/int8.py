@@ -10,10 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-# Without VNNI, a CPU adds two 8-bit products in 16 bits. Weights of 7 bits keep that from saturating.
-WEIGHT_LIMIT = 63
-INPUT_STEPS = 254
-SMALLEST_RANGE = np.float32(1e-12)
+from ..model.cpu.inference import INPUT_STEPS, SMALLEST_RANGE, WEIGHT_LIMIT
 
 
 def _replace_product(graph: ir.Graph, node: ir.Node, weight: np.ndarray) -> None:
@@ -22,9 +19,9 @@ def _replace_product(graph: ir.Graph, node: ir.Node, weight: np.ndarray) -> None
     def constant(role: str, array: object) -> ir.Value:
         return tape.initializer(ir.tensor(np.asarray(array)), f"{node.name}.{role}")
 
-    scales = np.maximum(np.abs(weight).max(0), SMALLEST_RANGE) / np.float32(WEIGHT_LIMIT)
+    scales = np.maximum(np.abs(weight).max(0), np.float32(SMALLEST_RANGE)) / np.float32(WEIGHT_LIMIT)
     integers, axes = (weight / scales).round().astype(np.int8), constant("axes", [-1])
-    low = tape.op("Min", [tape.op("ReduceMin", [states, axes]), constant("least", -SMALLEST_RANGE)])
+    low = tape.op("Min", [tape.op("ReduceMin", [states, axes]), constant("least", np.float32(-SMALLEST_RANGE))])
     high = tape.op("Relu", [tape.op("ReduceMax", [states, axes])])
     step = tape.op("Div", [tape.op("Sub", [high, low]), constant("steps", np.float32(INPUT_STEPS))])
     floor = tape.op("Floor", [tape.op("Div", [low, step])])  # whole, so that values near zero have no error

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..data.common.annotations import read_rows
-from ..data.common.cells import as_id, as_text, fold_keys, parse_printed_list
+from ..data.common.cells import fold_keys, parse_printed_list
 from ..data.common.columns import ColumnNames
 from ..data.common.json_stream import json_members
 from ..data.common.records import errors_at
 from ..data.common.text import TextFile
-from .results import CaptionRow
+from .results import CaptionRow, image_of
 
 _LABEL_COLUMNS = ("objects", "labels", "label")
 
@@ -58,8 +58,7 @@ def _table_images(file: TextFile) -> Iterator[CaptionRow]:
         row = fold_keys(written)
         with errors_at(place):
             column = next((name for name in _LABEL_COLUMNS if name in row), None)
-            given_id, image = as_id(row.get("imageid")), as_text(row.get("image") or row.get("filename")) or None
-            image_id = None if given_id == "" else given_id
+            image_id, image = image_of(row)
             if column is None or (image_id is None and image is None):
                 raise ValueError('a row needs "objects" or "labels", and "image_id" or "image"')
             held[image_id, image].update(as_labels(row[column] or []))

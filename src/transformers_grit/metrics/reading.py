@@ -14,14 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..data.common.annotations import identify, read_rows
-from ..data.common.cells import Row, as_captions, as_id, as_text, fold_keys, parse_printed_list, within_limit
+from ..data.common.cells import Row, as_captions, as_text, fold_keys, parse_printed_list, within_limit
 from ..data.common.columns import ColumnNames
 from ..data.common.photos import clean_name, path_endings
 from ..data.common.records import Record, errors_at
 from ..data.common.splits import UNSPLIT
 from ..data.common.text import TextFile
 from .object_labels import read_object_labels
-from .results import CaptionRow, describe, refuse, repeated, row_label
+from .results import CaptionRow, describe, image_of, refuse, repeated, row_label
 
 _REFERENCE_COLUMN = re.compile(r"references?\d*")
 _PADDED_ID = re.compile(r"(?:^|/)(\d{12})\.jpg$")
@@ -40,11 +40,16 @@ def read_predictions(
         rows = [_row(place, row, file.is_json) for place, row in read_rows(file, ColumnNames())]
     if not rows:
         raise ValueError(f"{path} holds no captions")
-    labels = [row_label(row) for row in rows]
     if references is None:
-        refuse(f"{path} has more than one prediction for", repeated(labels))
+        refuse(f"{path} has more than one prediction for", repeated(map(row_label, rows)))
         return rows
-    if None in labels:
+    return _with_references(rows, path, references, subset)
+
+
+def _with_references(
+    rows: list[CaptionRow], path: str | os.PathLike[str], references: str | os.PathLike[str], subset: bool
+) -> list[CaptionRow]:
+    if None in (labels := [row_label(row) for row in rows]):
         raise ValueError(f'{path}, row {labels.index(None) + 1}: no "image_id" or "image" to find in {references}')
 
     with _text_file(references) as file:
@@ -112,24 +117,24 @@ def _row(place: str, written: Row, is_json: bool) -> CaptionRow:
             raise ValueError(f'"prediction" or "caption" is missing or null; its keys are {", ".join(written)}')
         if not isinstance(parse_printed_list(prediction), str):
             raise ValueError(f'"prediction" must be text, and one caption, not {reprlib.repr(prediction)}')
-        references: list[str] = []
-        for cell in (parse_printed_list(row[key]) for key in row if _REFERENCE_COLUMN.fullmatch(key)):
-            if isinstance(cell, list) and any(isinstance(item, list) for item in cell):
-                raise ValueError(f"every reference must be text, not {reprlib.repr(cell)}")
-            references += filter(None, as_captions(cell))
-        image_id, image = row.get("imageid"), row.get("image") or row.get("filename")
-        if not (is_json and isinstance(image_id, str)):
-            image_id = as_id(image_id)
+        image_id, image = image_of(row)
         objects, copied = row.get("objects"), row.get("copied")
         return CaptionRow(
             prediction=unicodedata.normalize("NFC", within_limit(prediction)),  # as references are
-            references=references,
-            image_id=None if image_id == "" else image_id,
-            image=(image if isinstance(image, str) else as_text(image)) or None,
+            references=[text for key in filter(_REFERENCE_COLUMN.fullmatch, row) for text in _references(row[key])],
+            image_id=row["imageid"] or None if is_json and isinstance(row.get("imageid"), str) else image_id,
+            image=image,
             domain=as_text(row.get("domain")) or None,
             objects=objects if isinstance(objects, list) and all(isinstance(name, str) for name in objects) else None,
             copied=copied if isinstance(copied, bool) else None,
         )
+
+
+def _references(cell: object) -> Iterator[str]:
+    """A list of lists is of tokens, each of which `as_captions` would take for a reference."""
+    if isinstance(cell := parse_printed_list(cell), list) and any(isinstance(item, list) for item in cell):
+        raise ValueError(f"every reference must be text, not {reprlib.repr(cell)}")
+    return filter(None, as_captions(cell))
 
 
 def _read_references(file: TextFile) -> list[tuple[CaptionRow, str | None]]:

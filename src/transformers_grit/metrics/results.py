@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
+from ..data.common.cells import Row, as_id, as_text
 from ..files import new_file
 
 _IDS_SHOWN = 10
@@ -24,9 +25,21 @@ class CaptionRow:
     copied: bool | None = None  # whether the prediction is a training caption
 
 
+def image_of(row: Row) -> tuple[int | str | None, str | None]:
+    """The id and the file name in a table's row, whose keys are folded."""
+    image_id, name = as_id(row.get("imageid")), row.get("image") or row.get("filename")
+    return None if image_id == "" else image_id, (name if isinstance(name, str) else as_text(name)) or None
+
+
 def row_label(row: CaptionRow) -> str | None:
     """What identifies a row's image. The ids 42 and "42" are the same."""
     return row.image if row.image_id is None else str(row.image_id)
+
+
+def write_json(path: str | os.PathLike[str], values: Iterable[object], indent: int | None = None) -> None:
+    """Writes each value on a new line."""
+    with new_file(path) as file:
+        file.write_text("".join(json.dumps(value, indent=indent) + "\n" for value in values), encoding="ascii")
 
 
 def write_coco_results(path: str | os.PathLike[str], rows: Sequence[CaptionRow]) -> None:
@@ -36,16 +49,14 @@ def write_coco_results(path: str | os.PathLike[str], rows: Sequence[CaptionRow])
     refuse("there is more than one prediction for", repeated(map(row_label, rows)))
     # The servers tokenise one caption a line, so a line break would shift every later caption to the wrong image.
     results = [{"image_id": row.image_id, "caption": " ".join(row.prediction.split())} for row in rows]
-    with new_file(path) as file:
-        file.write_text(json.dumps(results) + "\n", encoding="ascii")
+    write_json(path, [results])
 
 
 def write_predictions(path: str | os.PathLike[str], rows: Sequence[CaptionRow]) -> None:
     """Writes JSON Lines from which `read_predictions` needs no other file to give the same rows."""
     optional = ("objects", "copied")
     known = ({k: v for k, v in asdict(row).items() if v is not None or k not in optional} for row in rows)
-    with new_file(path) as file:
-        file.write_text("".join(json.dumps(row) + "\n" for row in known), encoding="ascii")
+    write_json(path, known)
 
 
 def align_rows(first: Sequence[CaptionRow], rows: Sequence[CaptionRow], name: str) -> list[int]:

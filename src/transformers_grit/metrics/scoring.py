@@ -119,12 +119,7 @@ def score_captions(
     text_metrics = set(metrics) - {"clip_score"}
     checked_references = _check_references(references) if text_metrics else []
 
-    members: dict[str, list[int]] = {}
-    for row, domain in enumerate(() if domains is None else domains):
-        if domain is not None:
-            members.setdefault(domain, []).append(row)
-    table = _Table([np.arange(len(predictions)), *(np.array(members[domain]) for domain in sorted(members))])
-
+    table = _Table(len(predictions), domains)
     clip_scores = None
     if images is not None and "clip_score" in metrics:  # first, so that missing weights or photos stop the run early
         from .clip_score import clip_score_rows
@@ -142,7 +137,7 @@ def score_captions(
         _add_chair(table, mentions)
     if "wording" in metrics:
         _add_wording(table, candidates, copied)
-    by_domain = dict(zip(sorted(members), table.totals[1:], strict=True))
+    by_domain = dict(zip(table.domains, table.totals[1:], strict=True))
     return Scores(table.totals[0], table.rows, by_domain, by_character, [m.absent if m else [] for m in mentions])
 
 
@@ -170,12 +165,17 @@ def require_objects(objects: Sequence[Sequence[str] | None] | None) -> None:
 
 
 class _Table:
-    """Collects the scores of each row and of each group of rows."""
+    """Collects the scores of each row, of all rows together, and of each domain."""
 
-    def __init__(self, groups: list[np.ndarray]) -> None:
-        self.groups = groups
+    def __init__(self, count: int, domains: Sequence[str | None] | None) -> None:
+        members: dict[str, list[int]] = {}
+        for row, domain in enumerate(() if domains is None else domains):
+            if domain is not None:
+                members.setdefault(domain, []).append(row)
+        self.domains = sorted(members)
+        self.groups = [np.arange(count), *(np.array(members[domain]) for domain in self.domains)]
         self.rows: dict[str, list[float]] = {}
-        self.totals: list[dict[str, float]] = [{} for _ in groups]
+        self.totals: list[dict[str, float]] = [{} for _ in self.groups]
 
     def add(self, key: str, rows: Iterable[float], totals: Iterable[float] | None = None) -> None:
         """Without `totals`, a group's score is the mean of those of its rows that have one."""
@@ -225,9 +225,10 @@ def _tokenize(
     return candidates, tokenized, by_character
 
 
-def _add_text_metrics(
-    table: _Table, metrics: set[str], candidates: list[Tokens], tokenized: list[list[Tokens]], scorer: CiderD | None
-) -> None:
+def _count_ngrams(
+    metrics: set[str], candidates: list[Tokens], tokenized: list[list[Tokens]], scorer: CiderD | None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """BLEU's statistics and CIDEr-D's scores, which share their counts, for some thousand images at a time."""
     if "cider" in metrics and scorer is None and len(candidates) > IMAGES_AT_ONCE:
         scorer = CiderD.from_references(tokenized)
     bleu_parts, cider_parts = [], []
@@ -238,6 +239,13 @@ def _add_text_metrics(
             bleu_parts.append(bleu_statistics(*counts))
         if "cider" in metrics:
             cider_parts.append(cider_rows(*counts, scorer))
+    return bleu_parts, cider_parts
+
+
+def _add_text_metrics(
+    table: _Table, metrics: set[str], candidates: list[Tokens], tokenized: list[list[Tokens]], scorer: CiderD | None
+) -> None:
+    bleu_parts, cider_parts = _count_ngrams(metrics, candidates, tokenized, scorer)
     if "bleu" in metrics:
         statistics = np.concatenate(bleu_parts)
         totals = bleu_scores(np.stack([statistics[group].sum(axis=0) for group in table.groups]))

@@ -24,40 +24,82 @@ REGION_NORM_GROUPS = 32
 class GritConfig(PreTrainedConfig):
     """The shape of a GRIT model. The defaults are those of the released COCO captioner (2023 code).
 
-    Args:
-        backbone_config: A transformers backbone's config or a `TimmBackboneConfig`. `None` selects the built-in
-            Swin, which the `swin_*` fields describe.
+    Backbone:
+        backbone_config: A transformers backbone's config or a `TimmBackboneConfig`. `None` selects the built-in Swin.
         pyramid_scales: The levels made from a backbone that gives a single map, relative to that map.
         backbone_class_token: Whether every grid cell also reads the class token of a ViT from transformers, or
             SigLIP's embedding of the image.
         backbone_image_size: If given, a library backbone reads the image averaged down to this square.
-        normalize_grid_input: Whether the backbone's cells and class token are brought to one scale first.
-        branch_init_scale: Multiplies the first weights of the layers that end a branch of the caption generator. A
-            small one lets a post-norm network learn from few steps.
+
+    Built-in Swin:
+        swin_patch_size: The side of a patch, in pixels.
+        swin_embed_dim: The width of the first stage. Each later one doubles it.
+        swin_depths: The number of blocks in each stage.
+        swin_num_heads: The number of attention heads in each stage.
+        swin_window_size: The side of an attention window, in cells.
+        swin_drop_path: The rate of stochastic depth in the last block. It rises to that from zero.
+
+    All transformer layers:
+        hidden_size: The width of the grid network, the caption generator and, by default, the region network.
+        num_attention_heads: The number of attention heads in all three.
+        intermediate_size: The inner width of a feed-forward block in the grid network and the caption generator.
+        dropout: The rate of dropout in those two.
+
+    Regions:
         region_config: The config of a transformers detector of the DETR family, whose queries are then the regions.
-            `None` selects GRIT's own region network, which the other `region_*` fields describe. If the fusion
-            has no regions, the detector runs only when word boxes are asked for.
-        region_pixel_scale: With `region_pixel_shift`, turns the processor's pixels into that detector's, by channel.
-        num_queries: The number of regions. Of a `region_config`'s queries, at most so many are kept: the most
-            confident.
-        region_hidden_size: The region network's width, if not `hidden_size`. A captioner then projects its regions,
-            so it can start from a narrower detector.
-        attributes: Names. If given, a detector also predicts these for each object. Its classes are `id2label`.
-        fusion: How the caption generator combines grid and region features; one of `FUSIONS`.
+            `None` selects GRIT's own region network. If the fusion has no regions, the detector runs only when word
+            boxes are asked for.
+        region_pixel_scale: Multiplies each channel of the processor's pixels, to give that detector's.
+        region_pixel_shift: Is added to each channel after that.
+        num_queries: The number of regions. Of a `region_config`'s queries, the most confident are kept.
+
+    GRIT's own region network:
+        region_hidden_size: Its width, if not `hidden_size`. A captioner then projects its regions, so it can start
+            from a narrower detector.
+        region_layers: The number of its layers.
+        region_points: The points that each head samples on each level.
+        region_intermediate_size: The inner width of its feed-forward blocks.
+        region_dropout: Its rate of dropout.
+
+    A detector's attributes (its classes are `id2label`):
+        attributes: Their names. If given, they are predicted for each object.
+        attribute_embed_dim: The width of the class embedding that the attribute head reads.
+        attribute_hidden_size: The inner width of that head.
+        attribute_loss_weight: The weight of its loss.
+
+    Grid network:
+        normalize_grid_input: Whether the backbone's cells and class token are brought to one scale first.
+        grid_layers: The number of its layers.
+        grid_class_token: Whether a learned token is prepended to the grid.
+        grid_memory_slots: Learned keys and values that each layer adds (1 in the 2022 release).
+        emotions: Class names. If given, the class token predicts one of them.
+
+    Caption generator:
+        fusion: How it combines grid and region features; one of `FUSIONS`.
+        num_hidden_layers: The number of its layers.
+        branch_init_scale: Multiplies the first weights of the layers that end a branch. A small one lets a post-norm
+            network learn from few steps.
+        vocab_size: The number of tokens.
+        max_position_embeddings: The most tokens that it reads, `<bos>` included. Their positions are then a stored
+            table that training never changes (54 in the release). `None` computes a sinusoid.
+        pad_token_id: The id of `<pad>`.
+        bos_token_id: The id of `<bos>`.
+        eos_token_id: The id of `<eos>`.
+        styles: For a `length` that the model has learned, the token that takes the place of `<bos>`.
+        tie_word_embeddings: Transformers' option. GRIT's two word tables are separate.
+
+    Names:
         num_names: The number of names that the model can choose from and copy; see `GritNameNetwork`.
         names_model: The image-text model whose image tower is the backbone. Its text tower embeds further names.
         names_per_image: How many of the best names the caption generator reads.
-        num_hints: The number of words whose logits that model sways; see `GritWordHints`. Training sets it.
-        lead_threshold: The logit that the best name needs to become the lead.
-        lead_margin: How far it must also be ahead of the best familiar name.
+        num_hints: The number of words whose logits depend on that model's scores; see `GritWordHints`.
+        name_dropout: The rate of dropout on the embeddings of names.
+        lead_threshold: The logit that the best name needs for the caption to open with it.
+        lead_margin: How far it must also be ahead of the best name that is common in the training captions.
         word_locator: Whether the model has a trained `GritWordLocator`. Without one, word boxes follow attention.
         confidence_head: Whether the model has a trained `GritConfidenceHead`.
-        styles: For a `length` that the model has learned, the token that takes the place of `<bos>`.
-        grid_class_token: Whether a learned token is prepended to the grid.
-        grid_memory_slots: Learned keys and values that each grid layer adds (1 in the 2022 release).
-        emotions: Class names. If given, the class token predicts one of them.
-        max_position_embeddings: The most tokens that the caption generator reads, `<bos>` included. Their positions
-            are then a stored table that training never changes (54 in the release). `None` computes a sinusoid.
+
+    Batches:
         padded_batches: Whether padding reaches the backbone in eval mode, as in the release. An image's result then
             depends on what it is batched with.
     """
@@ -73,7 +115,6 @@ class GritConfig(PreTrainedConfig):
     pyramid_scales: list[float | int] | tuple[float | int, ...] = (2, 1, 0.5, 0.25)
     backbone_class_token: bool = False
     backbone_image_size: int | None = None
-    normalize_grid_input: bool = False
 
     swin_patch_size: int = 4
     swin_embed_dim: int = 128
@@ -86,12 +127,12 @@ class GritConfig(PreTrainedConfig):
     num_attention_heads: int = 8
     intermediate_size: int = 2048
     dropout: float | int = 0.2
-    branch_init_scale: float | int = 1.0
 
     region_config: dict | PreTrainedConfig | None = None
     region_pixel_scale: list[float | int] | tuple[float | int, ...] = (1, 1, 1)
     region_pixel_shift: list[float | int] | tuple[float | int, ...] = (0, 0, 0)
     num_queries: int = 150
+
     region_hidden_size: int | None = None
     region_layers: int = 6
     region_points: int = 4
@@ -103,6 +144,23 @@ class GritConfig(PreTrainedConfig):
     attribute_hidden_size: int = 512
     attribute_loss_weight: float | int = 1.0
 
+    normalize_grid_input: bool = False
+    grid_layers: int = 3
+    grid_class_token: bool = False
+    grid_memory_slots: int = 0
+    emotions: list[str] | tuple[str, ...] | None = None
+
+    fusion: str = "parallel"
+    num_hidden_layers: int = 3
+    branch_init_scale: float | int = 1.0
+    vocab_size: int = 10201
+    max_position_embeddings: int | None = None
+    pad_token_id: int = 1
+    bos_token_id: int = 2
+    eos_token_id: int = 3
+    styles: dict[str, int] | None = None
+    tie_word_embeddings: bool = False
+
     num_names: int = 0
     names_model: str | None = None
     names_per_image: int = 5
@@ -112,21 +170,6 @@ class GritConfig(PreTrainedConfig):
     lead_margin: float | int = 1.0
     word_locator: bool = False
     confidence_head: bool = False
-
-    grid_layers: int = 3
-    grid_class_token: bool = False
-    grid_memory_slots: int = 0
-    emotions: list[str] | tuple[str, ...] | None = None
-
-    fusion: str = "parallel"
-    num_hidden_layers: int = 3
-    vocab_size: int = 10201
-    max_position_embeddings: int | None = None
-    pad_token_id: int = 1
-    bos_token_id: int = 2
-    eos_token_id: int = 3
-    styles: dict[str, int] | None = None
-    tie_word_embeddings: bool = False
 
     padded_batches: bool = False
 

@@ -2,8 +2,8 @@
 
 import math
 import os
-import re
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import nn
@@ -15,20 +15,27 @@ from .names.confidence import GritConfidenceHead
 from .names.name_network import NO_TOKEN, GritNameNetwork
 from .names.word_hints import GritWordHints
 from .names.word_locator import GritWordLocator
-from .network.caption_generator import GritPositionEmbedding, sinusoids
+from .network.caption_generator import GritCaptionLayer, GritPositionEmbedding, sinusoids
+from .network.deformable_attention import GritDeformableAttention
 from .network.grid_network import GritGridLayer, GritGridNetwork
-from .network.region_network import GritRegionNetwork
-from .network.swin import GritSwinAttention
+from .network.layers import GritAttention
+from .network.region_network import GritBoxHead, GritRegionNetwork
+from .network.swin import GritSwinAttention, GritSwinStage
 from .remote_code import ARCHITECTURES, save_code
 
 SWIN_STD = 0.02
-CLASS_HEAD_STD = 0.02
 EMBEDDING_STD = 0.2
 CONVOLUTION_BIAS_STD = 0.1
-FIRST_BOX_SIZE_LOGIT = -2.0
+FIRST_BOX = [0.0, 0.0, -2.0, -2.0]  # logits of its centre and size
 FIRST_HINT_GATE = 0.5
-# Classes start out as unlikely as this, so that the many wrong ones don't swamp the first updates.
-PRIOR_PROBABILITY = 0.01
+
+
+class LinearStart(NamedTuple):
+    """Weights are normal with `std` or, without one, Xavier's times `gain`. The bias is zero unless given."""
+
+    std: float | None = None
+    bias: list[float] | None = None
+    gain: float = 1
 
 
 def first_offsets(num_heads: int, num_levels: int, num_points: int) -> list[float]:
@@ -111,23 +118,31 @@ class GritPreTrainedModel(PreTrainedModel):
                 initialization.zeros_(buffer)
 
     def _init_linear(self, linear: nn.Linear) -> None:
-        """By the layer's name: for code outside it, transformers skips a parent that has no weights of its own."""
-        name = next((name for name, module in self.named_modules() if module is linear), "")
-        bias: list[float] | None = None
-        if name.startswith("extractor.backbone.stages."):
-            std = SWIN_STD
-        elif ".class_heads." in name:
-            std, bias = CLASS_HEAD_STD, [math.log(PRIOR_PROBABILITY / (1 - PRIOR_PROBABILITY))] * linear.out_features
-        elif name.endswith(".sampling_offsets"):
-            std, bias = 0, first_offsets(*self.get_submodule(name.removesuffix(".sampling_offsets")).layout)
-        elif name.endswith(".box_heads.0.layers.2"):
-            std, bias = 0, [0, 0, FIRST_BOX_SIZE_LOGIT, FIRST_BOX_SIZE_LOGIT]
-        elif re.search(r"(box_head.*\.layers\.2|\.attention_weights|\.token_proj)$", name):
-            std = 0  # a box stays as it is, all samples weigh the same, and the backbone's class token adds nothing
+        start = dict(self._linear_starts()).get(linear, LinearStart())
+        if start.std is None:
+            initialization.xavier_uniform_(linear.weight, gain=start.gain)
         else:
-            ends_branch = re.fullmatch(r"caption_generator\..*\.(o_proj|fc2)", name)
-            initialization.xavier_uniform_(linear.weight, gain=self.config.branch_init_scale if ends_branch else 1)
-            return
-        initialization.normal_(linear.weight, std=std)
-        if bias is not None:
-            initialization.copy_(linear.bias, torch.tensor(bias))
+            initialization.normal_(linear.weight, std=start.std)
+        if start.bias is not None:
+            initialization.copy_(linear.bias, torch.tensor(start.bias))
+
+    def _linear_starts(self) -> Iterator[tuple[nn.Module | None, LinearStart]]:
+        """The layers that their block starts in a way of its own.
+
+        `_init_weights` can't do this at the block: outside its own code, transformers skips one that holds no weights.
+        """
+        for module in self.modules():
+            if isinstance(module, GritSwinStage):
+                yield from ((part, LinearStart(SWIN_STD)) for part in module.modules())
+            elif isinstance(module, GritDeformableAttention):
+                yield module.sampling_offsets, LinearStart(0, first_offsets(*module.layout))
+                yield module.attention_weights, LinearStart(0)  # all samples weigh the same
+            elif isinstance(module, GritBoxHead):
+                sets_first_sizes = module is self.get_submodule("extractor.region_network").box_heads[0]
+                yield module.layers[-1], LinearStart(0, FIRST_BOX if sets_first_sizes else None)
+            elif isinstance(module, GritGridNetwork):
+                yield module.token_proj, LinearStart(0)  # the backbone's class token adds nothing
+            elif isinstance(module, GritCaptionLayer):
+                ends = [part.o_proj for part in module.modules() if isinstance(part, GritAttention)]
+                for end in (*ends, module.feed_forward.fc2):
+                    yield end, LinearStart(gain=self.config.branch_init_scale)

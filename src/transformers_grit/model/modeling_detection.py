@@ -1,6 +1,7 @@
 """GRIT's detector as a transformers model. Its `extractor` is the captioner's."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .configuration_grit import GritConfig
-from .modeling_base import GritPreTrainedModel
+from .modeling_base import GritPreTrainedModel, LinearStart
 from .network.detection_loss import Target, loss_counts, loss_sums, loss_weights
 from .network.extractor import GritExtractor
 from .network.region_network import GritBoxHead, RegionStates
@@ -18,6 +19,10 @@ from .network.region_network import GritBoxHead, RegionStates
 if TYPE_CHECKING:  # transformers copies the files that it finds by following a model's imports
     from .modeling_features import GritModel  # noqa: F401
     from .pipelines.detection import GritDetectionPipeline  # noqa: F401
+
+CLASS_HEAD_STD = 0.02
+# Classes start out as unlikely as this, so that the many wrong ones don't swamp the first updates.
+PRIOR_PROBABILITY = 0.01
 
 
 @dataclass
@@ -86,6 +91,11 @@ class GritForObjectDetection(GritPreTrainedModel):
         self.extractor = GritExtractor(config)
         self.detection_heads = GritDetectionHeads(config)
         self.post_init()
+
+    def _linear_starts(self) -> Iterator[tuple[nn.Module | None, LinearStart]]:
+        yield from super()._linear_starts()
+        bias = [math.log(PRIOR_PROBABILITY / (1 - PRIOR_PROBABILITY))] * self.config.num_labels
+        yield from ((head, LinearStart(CLASS_HEAD_STD, bias)) for head in self.detection_heads.class_heads)
 
     @property
     def loss_weights(self) -> dict[str, float]:

@@ -78,7 +78,7 @@ def plain_results(make_model, inputs):
         patch.setattr(modeling_base, "speed_up", lambda model: None)
         patch.setattr(cpu_decoder, "FEW_ROWS", 0)
         model = make_model()
-        assert not [module for module in model.modules() if ".cpu_" in type(module).__module__]
+        assert not [module for module in model.modules() if ".cpu." in type(module).__module__]
         return results(model, inputs)
 
 

@@ -8,12 +8,13 @@ from PIL.Image import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
+from ...model.pictures.sizes import RELEASE_SIZE
+
 _DRAWS = 4
 _MAX_DEGREES = 8.0
 _MAX_ENHANCEMENT = 0.5
 _MAX_SHEAR = 0.12
 _MAX_SHIFT = 80  # pixels, in a photo scaled to fit the paper's frame
-_FRAME_WIDTH, _FRAME_HEIGHT = 640, 384
 
 
 def caption_augmentation() -> Callable[[Image], Image]:
@@ -36,7 +37,7 @@ def _augment(image: Image) -> Image:
 def _affine(
     image: Image, angle: float = 0.0, shift: tuple[float, float] = (0, 0), shear: tuple[float, float] = (0, 0)
 ) -> Image:
-    pixels = _MAX_SHIFT * max(image.width / _FRAME_WIDTH, image.height / _FRAME_HEIGHT)
+    pixels = _MAX_SHIFT * max(image.width / RELEASE_SIZE["max_width"], image.height / RELEASE_SIZE["max_height"])
     return functional.affine(
         image,
         angle=_MAX_DEGREES * angle,

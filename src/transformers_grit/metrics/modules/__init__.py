@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from ..scoring import METRICS
-
-MODULES = (*METRICS, "coco_map")
+MODULES = ("bleu", "rouge_l", "cider", "meteor", "spice", "clip_score", "coco_map")
 
 
 def metric_path(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The one way into the shortcuts for inference on a CPU. No other file imports a `cpu_` module.
+"""The one way into the shortcuts for inference on a CPU. No other file imports from `cpu/`.
 
 The model computes the same without them. They apply in fp32 and bf16, with no gradients, autocast, compiler or
 tracer, and only they use private parts of PyTorch: where a release lacks one, its shortcut is not taken.
@@ -15,9 +15,10 @@ from ..network.layers import GritAttention, GritFeedForward
 from ..search.decoding import Decoder, PlainDecoder
 from .decoder import fused_decoder
 from .int8 import fragile_layers, quantize
+from .int8_linear import INPUT_STEPS, SMALLEST_RANGE, WEIGHT_LIMIT
 from .layers import FAST_BLOCKS, FastLinear
 
-__all__ = ["fragile_layers", "quantize", "search_decoder", "speed_up"]
+__all__ = ["INPUT_STEPS", "SMALLEST_RANGE", "WEIGHT_LIMIT", "fragile_layers", "quantize", "search_decoder", "speed_up"]
 
 # A CPU gains nothing from larger batches in the extractor, and loses once they outgrow its caches.
 PIXELS_AT_ONCE = 384 * 640

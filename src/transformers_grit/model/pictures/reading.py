@@ -224,7 +224,3 @@ def read_picture(
 def to_rgb(image: Any, use_colour_profiles: bool = True) -> Image.Image:
     """The image of `read_picture`."""
     return read_picture(image, use_colour_profiles=use_colour_profiles).image
-
-
-def download_picture(url: str, timeout: float = TIMEOUT_SECONDS) -> Image.Image:
-    return read_picture(url, timeout=timeout).image
