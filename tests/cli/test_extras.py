@@ -2,7 +2,9 @@ import json
 import subprocess
 import sys
 
-EXTRAS = "accelerate datasets evaluate faster_coco_eval ijson imagesize peft pycocoevalcap scipy timm"
+# What only the extras install.
+EXTRAS = """accelerate datasets evaluate faster_coco_eval imagesize pydantic scipy peft pycocoevalcap pillow_heif rawpy
+    fastapi starlette uvicorn onnx onnx_ir onnxruntime onnxscript"""
 WITHOUT_EXTRAS = f"""
 import json, sys
 sys.modules.update(dict.fromkeys({EXTRAS.split()}))
@@ -30,6 +32,9 @@ def test_commands_work_without_extras_or_name_the_one_they_need(tiny_folder, det
         ["score", "rows.jsonl", "--metrics", "meteor"],
         ["evaluate", "--data", "rows.jsonl"],
         ["train", "recipe.yaml"],
+        ["serve"],
+        ["demo"],
+        ["export", "--model", str(tiny_folder), "--output", "exported"],
     ]
     command = [sys.executable, "-c", WITHOUT_EXTRAS, json.dumps(commands)]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -37,5 +42,5 @@ def test_commands_work_without_extras_or_name_the_one_they_need(tiny_folder, det
     caption, detect, score, convert, *refusals = json.loads(result.stdout.splitlines()[-1])
     assert (caption, detect, score) == (0, 0, 0)
     assert "not a whole PyTorch checkpoint" in convert
-    for refusal, extra in zip(refusals, ["java", "eval", "train"], strict=True):
+    for refusal, extra in zip(refusals, ["java", "eval", "train", "serve", "demo", "export"], strict=True):
         assert refusal.endswith(f'pip install ".[{extra}]"')

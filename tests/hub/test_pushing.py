@@ -172,3 +172,20 @@ def test_a_fine_tuned_models_card_keeps_the_licence_of_its_start(hub, recipe, ti
     (start / "README.md").write_text("---\nlicense: cc-by-nc-sa-4.0\n---\n")
     train(Recipe(**recipe.model_dump(exclude_unset=True) | {"model": start, "card": {}}))
     assert card_on(hub).data.license == "cc-by-nc-sa-4.0"
+
+
+@pytest.mark.parametrize("part", ["model", "processor", "image_processor", "tokenizer"])
+def test_saving_with_a_push_sends_the_code_and_minds_private(part, hub, make_model, tiny_processor, tmp_path):
+    source = {"model": make_model(), "processor": tiny_processor}.get(part) or getattr(tiny_processor, part)
+    hub.repos[REPO], folder = {}, tmp_path / "saved"
+    with pytest.raises(ValueError, match="is public, so nothing was sent"):
+        source.save_pretrained(folder, push_to_hub=True, repo_id=REPO, private=True)
+    with pytest.raises(ValueError, match="is public, so nothing was sent"):
+        source.push_to_hub(REPO, private=True)
+    assert hub.repos == {REPO: {}}
+
+    folder.mkdir(exist_ok=True)
+    (folder / "mine.py").touch()
+    source.save_pretrained(folder, push_to_hub=True, private=True)
+    assert hub.private == {"someone/saved"}
+    assert hub.repos["someone/saved"].keys() == files_in(folder).keys() - {"mine.py"}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,9 @@ for _ in range(20):
     model(**batch, labels=batch.input_ids).loss.backward()
     optimizer.step()
 model.save_pretrained(f"{out}/tuned")
+model.push_to_hub("someone/parts")
+processor.push_to_hub("someone/parts")
+seen["parts"] = caption("someone/parts")
 processor.save_pretrained(f"{out}/tuned")
 pipeline("image-to-text", model=f"{out}/tuned", trust_remote_code=True).push_to_hub("someone/tuned")
 print(json.dumps(seen | {"tuned": caption(f"{out}/tuned"), "tuned_hub": caption("someone/tuned")}))
@@ -179,6 +183,20 @@ def test_with_the_package_nothing_asks_for_trust(tiny_folder, monkeypatch):
     assert [type(auto.from_pretrained(tiny_folder)) for auto in AUTO_CLASSES] == OUR_CLASSES
 
 
+def test_saving_leaves_no_code_of_the_version_that_wrote_a_folder(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    monkeypatch.delitem(sys.modules, "transformers_modules", raising=False)
+    folder = shutil.copytree(tiny_folder, tmp_path / "earlier")
+    for path in folder.glob("*.py"):
+        path.write_text(path.read_text() + "# of an earlier version\n")
+    captioner = pipeline("image-to-text", model=folder, trust_remote_code=True)
+    captioner.save_pretrained(tmp_path / "again")
+    assert code_in(tmp_path / "again") == code_in(tiny_folder)
+    captioner.model.save_pretrained(folder)
+    assert code_in(folder)["image_processing_grit.py"] == code_in(tiny_folder)["image_processing_grit.py"]
+
+
 def test_a_half_precision_pipeline_saves_a_whole_folder(tiny_folder, tmp_path):
     pipeline("image-to-text", model=tiny_folder, dtype=torch.bfloat16).save_pretrained(tmp_path)
     assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(tiny_folder))  # noqa: PTH208
@@ -189,7 +207,9 @@ def test_a_half_precision_pipeline_saves_a_whole_folder(tiny_folder, tmp_path):
 def test_a_model_fine_tuned_from_the_hubs_code_saves_pushes_and_loads_again(bare_run, pictures):
     tuned = bare_run.seen["tuned"]
     assert tuned[0]["generated_text"].startswith("two red dog") and tuned != bare_run.seen["hub"]
-    assert tuned == bare_run.seen["tuned_hub"] == caption(bare_run.out / "tuned", pictures[0])
+    assert (
+        tuned == bare_run.seen["parts"] == bare_run.seen["tuned_hub"] == caption(bare_run.out / "tuned", pictures[0])
+    )
 
 
 def test_entries_follow_the_architecture_and_a_users_own_stay(tiny_folder):

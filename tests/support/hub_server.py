@@ -90,7 +90,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def validate(self):
         metadata = yaml.safe_load(json.loads(self.body)["content"].split("---\n")[1])
-        is_valid = metadata.get("pipeline_tag") in ("image-to-text", "object-detection")
+        is_valid = metadata.get("pipeline_tag") in (None, "image-to-text", "object-detection")
         self.reply(
             {"errors": [] if is_valid else [{"message": "pipeline_tag is not valid"}]}, 200 if is_valid else 400
         )

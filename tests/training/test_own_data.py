@@ -107,11 +107,9 @@ def test_a_given_half_precision_model_trains_in_full(quick_recipe, make_model, t
     assert model.dtype == torch.float32
 
 
-def test_validating_on_training_photos_is_reported(make_recipe, colour_data, caplog):
-    CaptionCorpus.load(make_recipe())
-    assert "trained on too" not in caplog.text
-    CaptionCorpus.load(make_recipe(validation_data={"path": colour_data[0], "validation_size": 2}))
-    assert "2 of the 2 validation photos are trained on too" in caplog.text
+def test_a_caption_without_a_word_is_not_learned(quick_recipe, captioned, read_log, tmp_path):
+    train(quick_recipe(data={"path": captioned(["?!", "..."]), "validation_size": 0}))
+    assert read_log(tmp_path / "run", "train")[0]["loss"] == 0
 
 
 def test_a_grid_only_captioner_gains_a_narrower_detectors_regions(make_model, make_detector, tiny_processor, tmp_path):

@@ -21,6 +21,7 @@ from .evaluate import evaluate
 from .export import export
 from .merge import merge
 from .push import push
+from .recipe_keys import print_recipe_keys
 from .score import score
 from .serve import serve
 from .train import CONTEXT_SETTINGS, train
@@ -45,6 +46,12 @@ class Command(TyperCommand):
             set_tqdm_hook(hook)
 
 
+class TrainCommand(Command):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        super().format_help(ctx, formatter)
+        print_recipe_keys()
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 command = partial(app.command, cls=Command)
 command()(caption)
@@ -53,7 +60,7 @@ command()(download)
 command()(convert)
 command()(evaluate)
 command()(score)
-command(context_settings=CONTEXT_SETTINGS)(train)
+command(cls=TrainCommand, context_settings=CONTEXT_SETTINGS)(train)
 command()(merge)
 command()(push)
 command()(demo)

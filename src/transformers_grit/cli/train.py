@@ -33,8 +33,7 @@ def train(
 ) -> None:
     """Fine-tune on --data PATH, train by a recipe, or resume a run.
 
-    Any key of a recipe can follow, such as --output-dir DIR, --model NAME or --epochs 3. --lora RANK trains a small
-    adapter, and --remember FOLDER keeps the model's skill on other photos.
+    Any key of a recipe can follow, as listed below. A recipe nests them: --model.backbone is `backbone` under `model`.
     """
     arguments = context.args
     if recipe is not None and recipe.startswith("--"):  # the parser takes the first word that it doesn't know

@@ -10,7 +10,7 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedConfig
 
-from ..bundled.models import bundled_model, default_model
+from ..bundled.models import bundled_model
 from ..model.configuration_grit import GritConfig
 from ..model.cpu.inference import quantize
 from ..model.image_processing_grit import GritImageProcessor
@@ -52,7 +52,7 @@ class StoredModel(NamedTuple):
 
 def find_model(name: str | None, boxes: bool = True) -> StoredModel:
     """The GRIT model that `name` stands for; see `load_captioner`. This is where its config is read."""
-    source = _locate(name)
+    source = locate_model(name)
     fields = _read_config(source)
     left_out: tuple[str, ...] = ()
     if not boxes and fields.get("fusion") == "grid_only" and fields.get("region_config"):
@@ -164,8 +164,9 @@ def _usable_device(name: str | None) -> torch.device:
         raise ValueError(f"The device {name!r} can't be used: {str(error).splitlines()[0]}") from error
 
 
-def _locate(name: str | None) -> str:
-    if ours := default_model() if name is None else bundled_model(name):
+def locate_model(name: str | None) -> str:
+    """The folder or the Hub repository that `name` stands for."""
+    if ours := bundled_model(name):
         return str(ours.folder())
     name = str(name)
     path = Path(name).expanduser()

@@ -16,6 +16,7 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from ..model.adapters import ADAPTER_CONFIG, ADAPTER_FILES, BASE_FILE, read_base
 from ..model.image_processing_grit import GritImageProcessor
 from ..model.processing_grit import GritProcessor
+from ..model.pushing import require_private
 from ..model.tokenization_grit import GritTokenizer
 from .errors import LOG_IN, explained_push, first_line
 from .model_card import CARD, GENERATED, THIS_MODEL, plain_card
@@ -57,11 +58,8 @@ class Repository:
         self.api, self.revision, self.create_pr = HfApi(token=token), revision, create_pr
         with explained_push(repo_id):
             self.repo_id = self.api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-            if private and not self.api.model_info(self.repo_id).private:
-                raise ValueError(
-                    f"{self.repo_id} exists and is public, so nothing was sent. Make it private in its settings on "
-                    "the Hub, or push to another name."
-                )
+            if private:
+                require_private(self.api, self.repo_id)
             if revision is not None and not revision.startswith("refs/pr"):
                 try:
                     self.api.create_branch(self.repo_id, branch=revision, exist_ok=True)

@@ -13,12 +13,13 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from .names.words import pixel_corners
 from .pictures.reading import as_list, from_array, to_rgb
 from .pictures.sizes import RELEASE_SIZE, output_size
+from .pushing import GritPushMixin
 from .remote_code import IMAGE_PROCESSOR_CLASS, save_code
 
 MAX_DETECTIONS = 100
 
 
-class GritImageProcessor(BaseImageProcessor):
+class GritImageProcessor(GritPushMixin, BaseImageProcessor):
     """Resizes and normalises pictures, and pads a batch at the bottom and right. Nothing is cropped.
 
     Args:

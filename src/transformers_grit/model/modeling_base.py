@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import nn
@@ -21,7 +21,11 @@ from .network.grid_network import GritGridLayer, GritGridNetwork
 from .network.layers import GritAttention
 from .network.region_network import GritBoxHead, GritRegionNetwork
 from .network.swin import GritSwinAttention, GritSwinStage
+from .pushing import GritPushMixin
 from .remote_code import ARCHITECTURES, save_code
+
+if TYPE_CHECKING:  # so that it is saved with a model, in place of an earlier version's that the folder may hold
+    from .image_processing_grit import GritImageProcessor  # noqa: F401
 
 SWIN_STD = 0.02
 EMBEDDING_STD = 0.2
@@ -48,7 +52,7 @@ def first_offsets(num_heads: int, num_levels: int, num_points: int) -> list[floa
     return offsets
 
 
-class GritPreTrainedModel(PreTrainedModel):
+class GritPreTrainedModel(GritPushMixin, PreTrainedModel):
     config: GritConfig
     config_class = GritConfig
     base_model_prefix = "grit"

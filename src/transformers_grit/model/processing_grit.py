@@ -4,15 +4,23 @@ import os
 from typing import Any
 
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
+from transformers.utils import TRANSFORMERS_DYNAMIC_MODULE_NAME
 
 from .image_processing_grit import GritImageProcessor
-from .remote_code import PROCESSOR_CLASS, save_code
+from .pushing import GritPushMixin
+from .remote_code import PROCESSOR_CLASS, RUNS_AS_REMOTE_CODE, save_code
 
 IMAGE_OPTIONS = ("size", "do_resize", "input_data_format")
 MODEL_OPTIONS = ("dtype", "torch_dtype", "device_map", "max_memory", "quantization_config", "attn_implementation")
 
 
-class GritProcessor(ProcessorMixin):
+def _is_a_folders_copy(tokenizer_class: type) -> bool:
+    """`AutoTokenizer` prefers that to the package's class. Saving would mix its code, of any version, with ours."""
+    is_remote = tokenizer_class.__module__.startswith(f"{TRANSFORMERS_DYNAMIC_MODULE_NAME}.")
+    return is_remote and tokenizer_class.__name__ == "GritTokenizer"
+
+
+class GritProcessor(GritPushMixin, ProcessorMixin):
     """Prepares images, captions or both for GRIT. The tokenizer is a `GritTokenizer` or any from the Hub."""
 
     def __init__(self, image_processor: GritImageProcessor, tokenizer: PreTrainedTokenizerBase, **kwargs: Any) -> None:
@@ -21,7 +29,11 @@ class GritProcessor(ProcessorMixin):
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> "GritProcessor":
         # `pipeline` passes the model's options here too. The tokenizer would keep them, and then fail to save.
-        return super().from_pretrained(*args, **{k: v for k, v in kwargs.items() if k not in MODEL_OPTIONS})
+        options = {name: value for name, value in kwargs.items() if name not in MODEL_OPTIONS}
+        processor = super().from_pretrained(*args, **options)
+        if not RUNS_AS_REMOTE_CODE and _is_a_folders_copy(type(processor.tokenizer)):
+            return super().from_pretrained(*args, **options | {"trust_remote_code": False})
+        return processor
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
         """As in transformers, and with the code that runs it under `trust_remote_code=True`."""

@@ -11,6 +11,12 @@ RUNS_AS_REMOTE_CODE = __name__.startswith(f"{TRANSFORMERS_DYNAMIC_MODULE_NAME}."
 RELATIVE_IMPORT = re.compile(r"^(?P<start> *from )(?P<dots>\.+)(?P<module>[\w.]+)(?= import )", re.MULTILINE)
 
 
+def code_file_names() -> set[str]:
+    """Of all the files that `save_code` may write."""
+    root = Path(__file__).parent
+    return {"_".join(path.relative_to(root).parts) for path in root.rglob("*.py")} - {"__init__.py"}
+
+
 def save_code(class_path: str, folder: str | os.PathLike[str]) -> None:
     """Copy the file of a `file.Class` into `folder`, with all that it imports.
 

@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
+from .pushing import GritPushMixin
 from .written_text import written_text_tokenizer
 
 SPECIAL_TOKENS = {"unk_token": "<unk>", "pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>"}
@@ -80,7 +81,7 @@ def masked_token_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return sorted(blank | special)
 
 
-class GritTokenizer(TokenizersBackend):
+class GritTokenizer(GritPushMixin, TokenizersBackend):
     """Lower-cases a caption, splits it into words, drops punctuation and wraps it in `<bos>` and `<eos>`.
 
     Args:

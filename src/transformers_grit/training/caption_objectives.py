@@ -57,7 +57,7 @@ class CaptionObjective(Objective):
     def cross_entropy(self, features: GritVisualFeatures, batch: Batch) -> Tensor:
         """Summed over the tokens of the batch's captions."""
         memory = self.model.caption_generator.project(features)
-        lengths, order = (batch["labels"] != IGNORE_INDEX).sum(1).sort(stable=True)
+        lengths, order = (batch["labels"] != IGNORE_INDEX).sum(1).clamp(min=2).sort(stable=True)
         read = self.input_dropout.of_words(batch["input_ids"], self.model.config)
         sums = []
         # Half of a batch of captions is padding, unless those of like length are run together.

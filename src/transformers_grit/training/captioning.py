@@ -13,6 +13,7 @@ from datasets import Dataset
 from ..data import CaptionCollator, caption_augmentation
 from ..evaluation.batches import Batch, Row
 from ..hub.loading import load_captioner
+from ..model.modeling_grit import IGNORE_INDEX
 from ..model.processing_grit import GritProcessor
 from .batches import TrainingBatches
 from .caption_objectives import CrossEntropy, SelfCritical
@@ -33,7 +34,10 @@ from .validation import Validation, caption_rows, report_change, score_validatio
 
 
 def _collate(collator: CaptionCollator, cache: FeatureCache | None, rows: Sequence[Row]) -> Batch:
-    return collator(with_features(rows, cache)) | {"references": [row["captions"] for row in rows]}
+    batch = collator(with_features(rows, cache))
+    is_wordless = (batch["labels"] != IGNORE_INDEX).sum(1) <= 2  # such as "?!", which would teach it to say nothing
+    batch["labels"][is_wordless, 1:] = IGNORE_INDEX
+    return batch | {"references": [row["captions"] for row in rows]}
 
 
 @dataclass
@@ -78,7 +82,8 @@ class CaptionTraining:
         if recipe.remember:
             if not isinstance(corpus.train, Dataset):
                 raise ValueError("remember can't be mixed into a stream.")
-            training.remembered = photos_to_remember(recipe.remember, len(corpus.train))
+            photos = photos_to_remember(recipe.remember, len(corpus.train))
+            training.remembered = corpus.held_out.removed_from(photos, recipe.remember)
         # The copy shares the extractor, which is most of a model.
         looks_back = can_caption and (recipe.auto or recipe.remember)
         original = copy.deepcopy(model, {id(model.extractor): model.extractor}) if looks_back else None

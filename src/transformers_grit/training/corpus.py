@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -13,7 +13,9 @@ from datasets import Dataset, Image, IterableDataset, List, Value, concatenate_d
 
 from ..data import check_dataset, load_captions, load_split
 from ..evaluation.batches import first_rows
+from .held_out import HeldOutPhotos
 from .recipe import Recipe
+from .run_folder import leaves_out_validation
 
 logger = logging.getLogger(__name__)
 
@@ -64,34 +66,19 @@ def _checked(dataset: Data, name: str, limit: int | None = None) -> Data:
     return checked
 
 
-def _photo_files(dataset: Dataset) -> Iterator[str]:
-    for batch in dataset.with_format("arrow").iter(1000):
-        photos = batch["image"].combine_chunks()
-        yield from photos.field("path").filter(photos.field("bytes").is_null()).to_pylist()
-
-
-def _warn_of_overlap(train: Data, validation: Data | None) -> None:
-    if isinstance(train, Dataset) and isinstance(validation, Dataset):
-        held_out = set(_photo_files(validation))
-        if shared := {path for path in _photo_files(train) if path in held_out}:
-            logger.warning(
-                "%d of the %d validation photos are trained on too, such as %s. Its scores will be too high.",
-                *(len(shared), len(validation), min(shared)),
-            )
-
-
 @dataclass
 class CaptionCorpus:
     train: Data
     validation: Data | None
     sources: Sequence[Data] = ()  # the parts of `train`
+    held_out: HeldOutPhotos = field(default_factory=HeldOutPhotos)
 
     @classmethod
     def load(cls, recipe: Recipe) -> "CaptionCorpus":
         # All sources are opened before any is checked, so that a wrong path stops the run at once.
-        held_out: dict[str, Any] = {"validation_size": 0} if recipe.validation_data else {}
+        unsplit: dict[str, Any] = {"validation_size": 0} if recipe.validation_data else {}
         opened = [
-            (source, load_captions(source, **(held_out if source.validation_size is None else {})))
+            (source, load_captions(source, **(unsplit if source.validation_size is None else {})))
             for source in recipe.data
         ]
         for source, splits in opened:
@@ -100,7 +87,8 @@ class CaptionCorpus:
         validation = [(source, load_split(source, "validation")) for source in recipe.validation_data] or [
             (source, splits["validation"]) for source, splits in opened if "validation" in splits
         ]
-        train_parts = [_checked(splits["train"], f"{source.path} (train)") for source, splits in opened]
+        named = [(f"{source.path} (train)", splits["train"]) for source, splits in opened]
+        named = [(name, _checked(part, name)) for name, part in named]
         validation_parts = [
             _checked(
                 part,
@@ -109,9 +97,14 @@ class CaptionCorpus:
             )
             for source, part in validation
         ]
-        corpus = cls(joined(train_parts), joined(validation_parts) if validation_parts else None, train_parts)
-        _warn_of_overlap(corpus.train, corpus.validation)
-        return corpus
+        # Also those beyond `max_validation_images`, which a later evaluation scores. A stream may be endless.
+        whole = (
+            part if isinstance(part, Dataset) else used
+            for (_, part), used in zip(validation, validation_parts, strict=True)
+        )
+        held_out = HeldOutPhotos.of(whole, leaves_out_validation(recipe.output_dir))
+        train_parts = [held_out.removed_from(part, name) for name, part in named]
+        return cls(joined(train_parts), joined(validation_parts) if validation_parts else None, train_parts, held_out)
 
     @cached_property
     def _stream_sample(self) -> list[dict[str, Any]]:

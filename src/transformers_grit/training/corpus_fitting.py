@@ -76,7 +76,7 @@ def _report_words(counts: TokenCounts, size: int) -> None:
         logger.warning("The model can't write unknown words. Set vocabulary.mode to extend and lower its min_count.")
     if counts.first_wordless is not None:
         logger.warning(
-            "Captions without a word teach the model to say nothing: %d, such as %r.",
+            "Captions without a word are not learned: %d, such as %r.",
             counts.lengths[0],
             counts.first_wordless,
         )

@@ -21,11 +21,13 @@ from ..hub.loading import load_detector
 from ..model.network.detection_loss import loss_counts, loss_sums
 from .batches import TrainingBatches
 from .feature_cache import FeatureCache, cache_rows, weights_digest
+from .held_out import HeldOutPhotos
 from .initial_detector import detector_for, new_detector, pretrained_detector
 from .initial_model import with_image_options
 from .loop import Task
 from .objective import Objective
 from .recipe import DetectionRecipe, Stage
+from .run_folder import leaves_out_validation
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +96,8 @@ class DetectionTraining:
                 "A detector's features can be cached only for a timm or transformers backbone other than Swin, and "
                 "a model.image_size of fixed height and width."
             )
-        return cls(recipe, accelerator, data, data.train, model, processor)
+        held_out = HeldOutPhotos.of(data.validation.values(), leaves_out_validation(recipe.output_dir))
+        return cls(recipe, accelerator, data, held_out.removed_from(data.train, "the training data"), model, processor)
 
     def data_digest(self) -> str:
         """Changes when the classes, the training images or their order do."""

@@ -1,4 +1,4 @@
-"""What a training run is told to do. docs/training.md describes every key."""
+"""What a training run is told to do. `grit train --help` lists the keys from these docstrings."""
 
 import os
 from datetime import date
@@ -58,6 +58,21 @@ class Options(BaseModel):
 
 
 class ModelOptions(Options):
+    """
+    Attributes:
+        pretrained: A captioner's or detector's folder or repository, or a bundled model. `--model NAME` is short for
+            it.
+        backbone: Instead, a pretrained backbone of timm or transformers. The rest is new.
+        detector: With `pretrained`, a GRIT detector whose backbone and region network the captioner takes. With
+            `backbone`, a detector of the DETR family.
+        names: A file of names to copy. A new model needs SigLIP as its backbone; a model with names gains these.
+        config: Fields of `GritConfig`.
+        image_size: The image processor's `size`.
+        image_mean: Its mean of each channel.
+        image_std: Its standard deviation of each channel.
+        allow_unloaded: Starts of the names of weights that may be left out or made anew.
+    """
+
     pretrained: Location | None = None
     backbone: Location | None = None
     detector: Location | None = None
@@ -80,6 +95,14 @@ class ModelOptions(Options):
 
 
 class VocabularyOptions(Options):
+    """
+    Attributes:
+        mode: `extend` adds the captions' words, `new` has only those, and `keep` changes nothing.
+        min_count: How often a word must occur to get a token.
+        tokenizer: A Hub tokenizer to use instead.
+        as_written: Captions keep their case and punctuation, and rarer words are spelled.
+    """
+
     mode: Literal["extend", "keep", "new"] = "extend"
     min_count: PositiveInt = 5
     tokenizer: Location | None = None
@@ -93,6 +116,14 @@ class VocabularyOptions(Options):
 
 
 class CardOptions(Options):
+    """
+    Attributes:
+        license: By default the starting model's, as are `language` and `datasets`.
+        language: That of the captions.
+        notes: A paragraph for the card.
+        datasets: The Hub ids of the training data.
+    """
+
     license: str | None = None
     language: str | None = None
     notes: str | None = None
@@ -100,12 +131,59 @@ class CardOptions(Options):
 
 
 class HubOptions(Options):
+    """
+    Attributes:
+        repo_id: owner/name. `--push-to-hub REPO_ID` is short for it.
+        private: Make a new repository private, and refuse a public one.
+    """
+
     repo_id: str
     private: bool | None = None
 
 
 class StageOptions(Options):
-    """What may differ from stage to stage. At the top of a recipe, these are the defaults of all its stages."""
+    """What may differ from stage to stage. At the top of a recipe, these are the defaults of all its stages.
+
+    Attributes:
+        objective: `cross_entropy`, `self_critical` or `detection`.
+        epochs: Passes over the data.
+        max_steps: Replaces `epochs`. A stream needs it, and counts it as one epoch.
+        batch_size: Images in an update, over all processes. An image brings all its captions.
+        accumulation: The parts in which a process runs its share. It saves memory and leaves the update as it is.
+        learning_rate: AdamW's.
+        learning_rates: By part, as in `{backbone: 1e-5}`. An inner part overrides an outer one.
+        new_word_rate: Multiplies the rate of new tokens, and of names that the model has hardly seen. Not under FSDP.
+        freeze: Parts that neither learn nor use dropout: extractor (which holds backbone, its stem, and
+            region_network), grid_network, caption_generator, detection_heads, attribute_head.
+        schedule: `constant`, or `linear` or `cosine` down to zero.
+        warmup_epochs: The length of a linear rise of the rate.
+        warmup_steps: The same, in steps.
+        warmup_from: The share of the rate that it rises from.
+        drop_after_epochs: The rate falls tenfold after each of these.
+        betas: AdamW's; by default [0.9, 0.99].
+        weight_decay: Biases and norms don't decay.
+        max_grad_norm: Where the gradient is clipped.
+        augment: Use the paper's augmentation.
+        hide_features: The share of an image's grid cells and regions that each step hides, against overfitting.
+        hide_channels: The same for their channels.
+        hide_words: The same for the words read so far, in `cross_entropy`.
+        lead_share: Of the captions that open with their best-fitting name, the share that get it as the lead. At 0 the
+            model chooses its leads as when it captions.
+        cache_features: Run a frozen extractor once a photo. Not with `augment`.
+        gradient_checkpointing: Saves memory, and takes longer.
+        max_caption_tokens: Longer captions are cut.
+        num_samples: The captions that `self_critical` draws for an image.
+        reward_eos: Whether its reward counts a caption's end as a word. The paper's does not.
+        reward_by_source: Whether each entry of `data` has document frequencies of its own.
+        keep_cross_entropy: The weight of a cross-entropy term in `self_critical`; by default 0, or 0.1 for a model
+            with names, which would drift into listing them.
+        evaluate_every: In steps; by default an epoch. An evaluation also saves, and shows sample captions.
+        best_by: The score that picks the best model: `cider`, `exact` (the share of captions that equal a reference)
+            or `log_prob` (the references' mean log-probability a token).
+        patience: Stop after so many evaluations in a row without a better score.
+        save_every: Steps between checkpoints.
+        log_every: Steps between lines of the log.
+    """
 
     objective: Literal["cross_entropy", "self_critical", "detection"] = "cross_entropy"
     epochs: PositiveInt = 10
@@ -147,6 +225,11 @@ class StageOptions(Options):
 
 
 class Stage(StageOptions):
+    """
+    Attributes:
+        name: Its folder's name, after its number; by default the objective.
+    """
+
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
 
     def check(self) -> None:
@@ -162,7 +245,21 @@ class Stage(StageOptions):
 
 
 class RunOptions(StageOptions):
-    """What the recipes of captioners and detectors share."""
+    """What the recipes of captioners and detectors share.
+
+    Attributes:
+        output_dir: A new or empty folder, or that of this same run.
+        max_validation_images: Validate on the first so many of each source; of a stream, 5,000 by default.
+        model: The model to start from.
+        stages: A list of stages. Each starts from the best model of the last.
+        card: What the model card says.
+        push_to_hub: A repository to push each best model to.
+        seed: Of new weights, the data's order and dropout.
+        mixed_precision: `no`, `fp16` or `bf16`; by default the launcher's. A CPU ignores `fp16`.
+        num_workers: Processes that load the data.
+        trackers: Accelerate's, such as `tensorboard` or `wandb`.
+        cache_dir: Where features are cached; by default `output_dir/features`.
+    """
 
     output_dir: Location
     max_validation_images: PositiveInt | None = None
@@ -213,7 +310,18 @@ class RunOptions(StageOptions):
 
 
 class Recipe(RunOptions):
-    """A captioner's recipe."""
+    """A captioner's recipe.
+
+    Attributes:
+        data: A path, a source or a list of them.
+        validation_data: The same. By default each source's validation split, or some of its images. Validation photos
+            are left out of training.
+        vocabulary: How the captions change the model's words.
+        auto: Choose the model, the vocabulary and the stages' keys from the data, where they are not set. It is on
+            when no recipe is given.
+        lora: Train an adapter of this rank.
+        remember: A folder of other photos, on which the model keeps its skill.
+    """
 
     data: Annotated[Sources, Field(min_length=1)]
     validation_data: Sources = []
@@ -234,6 +342,17 @@ class Recipe(RunOptions):
 
 
 class DetectionRecipe(RunOptions):
+    """A detector's recipe.
+
+    Attributes:
+        data: Sources of boxes.
+        label_map: A JSON file of class names and ids. Without it, classes are merged by name.
+        attributes: Whether to learn the data's attributes.
+        exclude: Caption data sets whose validation and test photos are left out.
+        short_sides: The sizes that `augment` scales a photo to; by default 480 to 800.
+        max_side: The longest that the other side may get.
+    """
+
     objective: Literal["detection"] = "detection"
     data: Annotated[list[DetectionSource], BeforeValidator(_as_list), Field(min_length=1)]
     label_map: Location | None = None

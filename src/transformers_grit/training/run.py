@@ -28,6 +28,7 @@ from .old_checkpoints import match_checkpoint
 from .optimization import frozen_modules
 from .publisher import Publisher
 from .recipe import DetectionRecipe, Recipe, RunOptions, Stage, StageOptions
+from .recipe_paths import require_paths
 from .run_folder import StageFolder, check_run_folder, claim_run_folder
 from .unused_keys import unused_keys
 
@@ -104,6 +105,7 @@ def train(recipe: Recipe | DetectionRecipe, model: Any = None, processor: Any = 
         check_run_folder(output, {})
         recipe = before_reading(recipe, has_model=model is not None)
     check_run_folder(output, _identity(recipe, model))
+    require_paths(recipe, has_model=model is not None)
     accelerator = _accelerator(recipe)
     with _progress_messages(accelerator.is_main_process):
         set_seed(recipe.seed)

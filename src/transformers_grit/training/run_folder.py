@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 FORMAT = 1
 RUN_FILE = "run.json"
 LOCK_FILE = ".lock"
+LEAVES_OUT_VALIDATION = "leaves_out_validation"
 PROGRESS_FILE = "progress.json"
 # The path of a bundled model holds a digest, which changes with each version of the package.
 BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-(mini|small)$)")
@@ -49,6 +50,12 @@ class Progress:
     best_checksums: dict[str, int] = field(default_factory=dict)
     records: dict[str, float] = field(default_factory=dict)
     stale: int = 0
+
+
+def leaves_out_validation(folder: str | Path) -> bool:
+    """False only for a run that an earlier release began, which may have validation photos in its training data."""
+    run_file = Path(folder).expanduser() / RUN_FILE
+    return not run_file.is_file() or LEAVES_OUT_VALIDATION in json.loads(run_file.read_bytes())
 
 
 def _lasting(value: Any) -> Any:
@@ -96,8 +103,9 @@ def claim_run_folder(folder: Path, identity: dict[str, Any], accelerator: Accele
             raise FileExistsError(f"A run is training in {folder} right now.") from None
         for left_by_a_kill in folder.glob(".model.*.partial"):
             shutil.rmtree(left_by_a_kill)
+        mark = {LEAVES_OUT_VALIDATION: True} if leaves_out_validation(folder) else {}
         with new_file(folder / RUN_FILE) as scratch:
-            scratch.write_text(json.dumps({"format": FORMAT, **identity}, indent=2), encoding="utf-8")
+            scratch.write_text(json.dumps({"format": FORMAT, **identity, **mark}, indent=2), encoding="utf-8")
     try:
         accelerator.wait_for_everyone()
         yield

@@ -1,5 +1,6 @@
 """What the captioning and detection pipelines share: the forms of their input, and batches of mixed sizes."""
 
+import copy
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
@@ -75,7 +76,10 @@ class GritPipeline(Pipeline):
     ) -> Iterator[Results]:
         """Transformers' own can't stack pictures of different sizes, nor split several results a picture."""
         is_sized = isinstance(inputs, Sized)
-        dataset = (PipelineDataset if is_sized else PipelineIterator)(inputs, self.preprocess, preprocess_params)
+        # A worker that is spawned gets a pickled copy. It needs no model, and not every model can be pickled.
+        reader = copy.copy(self)
+        reader.model = reader.steering = None
+        dataset = (PipelineDataset if is_sized else PipelineIterator)(inputs, reader.preprocess, preprocess_params)
         # Every worker would read the whole of a stream.
         batches = DataLoader(dataset, batch_size, num_workers=num_workers if is_sized else 0, collate_fn=collate)
 
