@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 # What only the extras install.
-EXTRAS = """accelerate datasets evaluate faster_coco_eval imagesize pydantic scipy peft pycocoevalcap pillow_heif rawpy
+EXTRAS = """accelerate datasets evaluate faster_coco_eval imagesize scipy peft pycocoevalcap pillow_heif rawpy
     fastapi starlette uvicorn onnx onnx_ir onnxruntime onnxscript"""
 WITHOUT_EXTRAS = f"""
 import json, sys
