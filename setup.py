@@ -36,7 +36,7 @@ extras = {
         "scipy>=1.13",
     ],
     "heic": ["pillow-heif>=1.0"],
-    "raw": ["rawpy>=0.25"],
+    "raw": ["exiv2>=0.18", "rawpy>=0.25"],
     "serve": ["fastapi>=0.133", "pydantic>=2.10", "starlette>=1.0", "uvicorn>=0.32"],
     "export": ["onnx-ir>=1.0", "onnxruntime>=1.22", "onnxscript>=0.7"],
     "java": ["pycocoevalcap==1.2"],

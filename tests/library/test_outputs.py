@@ -5,9 +5,9 @@ import json
 import os
 
 import pytest
+from transformers_grit.library.formats import Csv, JsonLines
 
 from transformers_grit.library.finding import Item
-from transformers_grit.library.formats import Csv, JsonLines
 from transformers_grit.library.outputs import RowFile
 from transformers_grit.library.worklist import Worklist
 

@@ -134,7 +134,6 @@ BUNDLED_MODELS = {
     ]
 }
 DEFAULT_MODEL = "grit-small"
-FIRST_DEFAULT = "grit-mini"  # what wrote the files that don't say which model did
 
 
 def grit_small() -> Path:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from .extras import needs_extra
-from .options import Device, Dtype, Model, warn_unused
+from .options import Adopt, Device, Dtype, Model, warn_unused
 
 if TYPE_CHECKING:
     from ..library.reading import Row
@@ -27,7 +27,14 @@ def caption(
         Path | None, typer.Option(help="Write rows of {image, caption, score} here, or go on with those that it has.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Start anew: replace --output, or the sidecars' captions.")
+        bool, typer.Option("--overwrite", help="Replace --output, the .txt files, or what we wrote in XMP sidecars.")
+    ] = False,
+    adopt: Adopt = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="With --format txt: add the caption to a file's tags, once.")
+    ] = False,
+    alt_text_only: Annotated[
+        bool, typer.Option("--alt-text-only", help="With --format xmp: fill the empty alt text, and nothing else.")
     ] = False,
     batch_size: Annotated[int, typer.Option(min=1, help="Pictures captioned at once.")] = 8,
     device: Device = None,
@@ -95,33 +102,35 @@ def caption(
     from ..hub.loading import load_captioner
     from ..hub.names import read_names
     from ..library.captioning import CaptionOptions, caption_job
+    from ..library.destination import SIDECAR_FORMATS, Destination
     from ..library.job import Library
-    from ..library.outputs import SIDECARS, Destination
     from ..model.search.shaping import Shaping
     from .progress import Printer, main_speaks, run_job
 
     if output_format is None and (output is not None or words):
         output_format = "csv" if output and output.suffix.lower() == ".csv" else "jsonl"
-    if output_format in SIDECARS and (output is not None or words or not (sources or data)):
+    if output_format in SIDECAR_FORMATS and (output is not None or words or not (sources or data)):
         raise ValueError(
             f"--format {output_format} writes beside the photos that you name. It takes no --output or --words."
         )
-    if output_format in SIDECARS:
-        warn_unused("on sidecars", tags=tags, confidence=confidence)
-    if output_format in ("xmp", "xmp-lightroom"):
-        warn_unused("on XMP sidecars, which hold one caption", num_captions=num_captions > 1)
-    if output is None and output_format not in SIDECARS:
-        warn_unused("on standard output", overwrite=overwrite)
+    if output_format in SIDECAR_FORMATS:
+        warn_unused("on sidecars", tags=tags and output_format == "txt", confidence=confidence, adopt=adopt)
+    if append or output_format in ("xmp", "xmp-lightroom"):
+        warn_unused("on these sidecars, which take one caption", num_captions=num_captions > 1)
+    if output is None and output_format not in SIDECAR_FORMATS:
+        warn_unused("on standard output", overwrite=overwrite, adopt=adopt)
     shaping = Shaping(sentence, trigger, mention or (), exclude or (), gender_neutral, length, min_confidence)
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     own_names = read_names(names) if names else []
     with needs_extra("eval"):
         processes = main_speaks(Processes.join())
         library = Library(sources, data or (), split, image_column, drawings=draw, mention_column=mention_column)
-    with_names = not library.is_one_picture or output_format in SIDECARS
+    with_names = not library.is_one_picture or output_format in SIDECAR_FORMATS
     printer = Printer(partial(_lines, with_names=with_names, with_confidence=confidence))
     inputs = [*sources, *(data or ()), *([str(names)] if names else [])]
-    destination = Destination(output, output_format, overwrite, printer, inputs)
+    destination = Destination(
+        output, output_format, overwrite, printer, inputs, adopt=adopt, append=append, alt_text_only=alt_text_only
+    )
     options = CaptionOptions(
         num_beams,
         min_new_tokens,
@@ -148,11 +157,14 @@ def caption(
 
 
 def _lines(row: "Row", with_names: bool, with_confidence: bool) -> list[list[str]]:
-    name, notes = [row["image"]] * with_names, [row["emotion"]] if "emotion" in row else []
+    from ..library.rows.formats import as_path, as_text
+
+    text = as_text if with_names and "needs_review" in row else str  # that table is meant for a spreadsheet
+    name, notes = [as_path(row["image"])] * with_names, [row["emotion"]] if "emotion" in row else []
     if "confidence" in row and (with_confidence or row.get("needs_review")):
         notes.append(f"{'review: ' * row.get('needs_review', False)}confidence {row['confidence']:.2f}")
     if "tags" in row:
         notes.append(", ".join(f"{tag['label']} {tag['score']:.2f}" for tag in row["tags"]))
     if "captions" not in row:
-        return [[*name, row["caption"], *notes]]
-    return [[*name, each["caption"], f"{each['score']:.3f}", *notes] for each in row["captions"]]
+        return [[*name, text(row["caption"]), *map(text, notes)]]
+    return [[*name, text(each["caption"]), f"{each['score']:.3f}", *map(text, notes)] for each in row["captions"]]

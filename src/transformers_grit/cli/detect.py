@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .extras import needs_extra
-from .options import Device, Dtype, warn_unused
+from .options import Adopt, Device, Dtype, warn_unused
 
 if TYPE_CHECKING:
     from ..library.reading import Row
@@ -20,6 +20,7 @@ def detect(
         Path | None, typer.Option(help="Write JSON Lines of {image, objects} here, or go on with them.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing --output.")] = False,
+    adopt: Adopt = False,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The lowest score to report.")] = 0.3,
     batch_size: Annotated[int, typer.Option(min=1, help="Pictures run at once.")] = 4,
     device: Device = None,
@@ -28,14 +29,15 @@ def detect(
     """Find objects, with their boxes and attributes."""
     from ..distributed import Processes
     from ..hub.loading import load_detector
+    from ..library.destination import Destination
     from ..library.detection import detection_job
     from ..library.job import Library
-    from ..library.outputs import Destination
     from .progress import Printer, main_speaks, run_job
 
     if output is None:
-        warn_unused("on standard output", overwrite=overwrite)
-    destination = Destination(output, None if output is None else "jsonl", overwrite, Printer(_lines), inputs=sources)
+        warn_unused("on standard output", overwrite=overwrite, adopt=adopt)
+    output_format = None if output is None else "jsonl"
+    destination = Destination(output, output_format, overwrite, Printer(_lines), sources, adopt=adopt)
     with needs_extra("eval"):
         processes, library = main_speaks(Processes.join()), Library(sources, drawings=draw)
     detector, image_processor = load_detector(model, processes.device(device), dtype)
@@ -44,8 +46,10 @@ def detect(
 
 
 def _lines(row: "Row") -> list[list[str]]:
+    from ..library.rows.formats import as_path
+
     return [
-        [row["image"], found["label"], f"{found['score']:.2f}", " ".join(map(str, found["box"].values()))]
+        [as_path(row["image"]), found["label"], f"{found['score']:.2f}", " ".join(map(str, found["box"].values()))]
         + ([", ".join(found["attributes"])] if found.get("attributes") else [])
         for found in row["objects"]
     ]

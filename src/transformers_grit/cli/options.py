@@ -21,6 +21,9 @@ AllowOrigin = Annotated[
     list[str] | None,
     typer.Option(metavar="ORIGIN", help="Let the pages of an origin, as http://localhost:3000, call it. Repeatable."),
 ]
+Adopt = Annotated[
+    bool, typer.Option("--adopt", help="Go on with an --output whose hidden record is lost, as if made by this run.")
+]
 
 
 def warn_unused(reason: str, **options: Any) -> None:

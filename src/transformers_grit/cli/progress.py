@@ -15,6 +15,7 @@ from ..library.outputs import Output
 from ..library.reading import Row
 
 PROGRESS_LINES = 100
+ESCAPES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})  # or a name would begin another cell
 
 
 class Printer(Output):
@@ -26,7 +27,7 @@ class Printer(Output):
 
     def write(self, row: Row) -> None:
         for cells in self.lines(row):
-            print("\t".join(map(typer.format_filename, cells)), flush=True)
+            print("\t".join(typer.format_filename(cell).translate(ESCAPES) for cell in cells), flush=True)
 
 
 def main_speaks(processes: Processes) -> Processes:

@@ -50,13 +50,17 @@ class StoredModel(NamedTuple):
     left_out: tuple[str, ...] = ()  # how the names of the stored weights start that `config` has no use for
 
 
+def box_weights(fields: dict[str, Any]) -> tuple[str, ...]:
+    """How the names of the weights start that, with this config, serve word boxes and no caption."""
+    return BOX_WEIGHTS if fields.get("fusion") == "grid_only" and fields.get("region_config") else ()
+
+
 def find_model(name: str | None, boxes: bool = True) -> StoredModel:
     """The GRIT model that `name` stands for; see `load_captioner`. This is where its config is read."""
     source = locate_model(name)
     fields = _read_config(source)
-    left_out: tuple[str, ...] = ()
-    if not boxes and fields.get("fusion") == "grid_only" and fields.get("region_config"):
-        fields, left_out = fields | {"region_config": None, "word_locator": False}, BOX_WEIGHTS
+    if left_out := () if boxes else box_weights(fields):
+        fields = fields | {"region_config": None, "word_locator": False}
     try:
         return StoredModel(source, GritConfig.from_dict(fields), left_out)
     except StrictDataclassError as error:

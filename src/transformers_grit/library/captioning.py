@@ -14,16 +14,18 @@ from ..model.pictures.drawing import LONG_SIDE, draw_words
 from ..model.pipelines.captioning import GritCaptioningPipeline
 from ..model.pipelines.inputs import ResizedPicture
 from ..model.search.shaping import Shaping
+from .destination import Destination
 from .drawings import save_drawing
 from .finding import Item, is_address
-from .formats import Csv, Format, JsonLines
 from .job import Job, Library, fingerprint
-from .outputs import Destination
 from .reading import Reader, Row
+from .rows.formats import Csv, Format, JsonLines
 
 # As in "2019-07-14 Rex", "001.Albatross", and the "10_sks dog" of diffusion trainers.
 LEADING_NUMBERS = re.compile(r"^(\d+([-._ ]+|$))+")
 SHARED_KEYS = ("emotion", "tags")
+MAX_KEYWORDS = 5
+MIN_KEYWORD_SCORE = 0.15  # a tag's share of the softmax over all names
 
 
 @dataclass
@@ -53,7 +55,7 @@ class CaptionOptions:
         self.shaping.mentioning(mentions)
         return mentions
 
-    def pipeline(self, model: Any, processor: Any, things: bool = False) -> GritCaptioningPipeline:
+    def pipeline(self, model: Any, processor: Any, keywords: int = 0) -> GritCaptioningPipeline:
         search = {
             "num_beams": self.num_beams,
             "min_new_tokens": self.min_new_tokens,
@@ -67,8 +69,7 @@ class CaptionOptions:
             text=self.prefix,
             output_scores=True,
             output_words=self.words,
-            output_things=things,
-            output_tags=self.tags,
+            output_tags=self.tags or keywords,
             output_confidence=self.confidence or model.config.confidence_head,
             **asdict(self.shaping),
             generate_kwargs={name: value for name, value in search.items() if value is not None},
@@ -108,7 +109,7 @@ def caption_job(
     **reading: Any,
 ) -> Job:
     """`reading` has further fields of `Reader`."""
-    records: Format = JsonLines(["caption", "score"])
+    records: Format = JsonLines("caption")
     if destination.format == "csv":
         columns = ["emotion"] * bool(model.config.emotions) + ["words"] * options.words
         reviews = options.shaping.min_confidence is not None
@@ -119,8 +120,9 @@ def caption_job(
     reader.mentions_of = options.mentions_of
     settings = options.settings(model) | {"--mention-column": library.mention_column}
     open_output = partial(destination.open, records, settings)
-    pipeline = options.pipeline(model, processor, things=(destination.format or "").startswith("xmp"))
-    job = Job(library, reader, partial(_rows, pipeline), batch_size, open_output)
+    keywords = MAX_KEYWORDS if destination.takes_keywords and model.config.num_names else 0
+    run = partial(_rows_with_keywords if keywords else _rows, options.pipeline(model, processor, keywords))
+    job = Job(library, reader, run, batch_size, open_output)
     if library.drawings is not None:
         job.draw, reader.preview_side = partial(_draw, library.drawings), LONG_SIDE
     return job
@@ -133,6 +135,13 @@ def _rows(pipeline: Any, pictures: list[ResizedPicture]) -> list[Row]:
         captions = [{"caption": result.pop("generated_text"), **result} for result in results]
         each = [{key: value for key, value in caption.items() if key not in SHARED_KEYS} for caption in captions]
         rows.append(captions[0] | ({"captions": each} if len(captions) > 1 else {}))
+    return rows
+
+
+def _rows_with_keywords(pipeline: Any, pictures: list[ResizedPicture]) -> list[Row]:
+    rows = _rows(pipeline, pictures)
+    for row in rows:
+        row["keywords"] = [tag["label"] for tag in row.pop("tags") if tag["score"] >= MIN_KEYWORD_SCORE]
     return rows
 
 

@@ -14,11 +14,11 @@ from torchvision.utils import draw_bounding_boxes
 from ..model.pictures.drawing import COLOURS
 from ..model.pipelines.detection import GritDetectionPipeline
 from ..model.pipelines.inputs import ResizedPicture
+from .destination import Destination
 from .drawings import save_drawing
-from .formats import JsonLines
 from .job import Job, Library, fingerprint
-from .outputs import Destination
 from .reading import Reader, Row
+from .rows.formats import JsonLines
 
 
 def detection_job(
@@ -29,7 +29,7 @@ def detection_job(
     )
     settings = {"--model or --dtype": fingerprint(model), "--threshold": threshold}
     reader = Reader(image_processor, library.tables)
-    open_output = partial(destination.open, JsonLines(["objects"]), settings)
+    open_output = partial(destination.open, JsonLines("objects"), settings)
     job = Job(library, reader, partial(_rows, pipeline), batch_size, open_output)
     if library.drawings is not None:  # on pictures at their full size, so few are read ahead
         job.draw, reader.preview_side, job.batches_in_a_window = partial(_draw, library.drawings), math.inf, 1

@@ -1,5 +1,6 @@
 """The files of `--draw`."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import urlparse
@@ -8,6 +9,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ..files import new_file
+from .permissions import new_file_like
 
 MARK = ("Software", "transformers-grit")
 MARK_WITHIN_BYTES = 128
@@ -28,7 +30,7 @@ def save_drawing(drawing: Image.Image, folder: Path, source: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     notes = PngInfo()
     notes.add_text(*MARK)
-    with new_file(path) as scratch:
+    with new_file_like(path, source) if os.path.isfile(source) else new_file(path) as scratch:  # noqa: PTH113
         drawing.save(scratch, "PNG", pnginfo=notes, icc_profile=None)
 
 

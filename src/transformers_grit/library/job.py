@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..distributed import Processes
+from ..hub.loading import box_weights
 from ..model.pipelines.inputs import ResizedPicture
 from .finding import find_items, is_address, names_a_data_set
 from .outputs import Output, RowRefusedError
@@ -110,8 +111,8 @@ class Job:
 def fingerprint(model: Any) -> str:
     """Tells one model's weights from another's, wherever they are stored and without reading them all."""
     digest = hashlib.sha256()
+    optional = box_weights(model.config.to_dict())
     for name, parameter in model.named_parameters():
-        # A detector that captions don't read is loaded only for boxes.
-        if model.config.is_detector or model.config.uses_regions or not name.startswith("extractor.region_network."):
+        if not name.startswith(optional):
             digest.update(parameter.detach().flatten()[:256].float().cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
