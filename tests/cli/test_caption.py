@@ -15,7 +15,9 @@ from transformers import pipeline
 
 from transformers_grit import cli
 from transformers_grit.hub.loading import load_captioner
+from transformers_grit.library import captioning
 from transformers_grit.library.job import fingerprint
+from transformers_grit.library.sidecars.xmp import KEYWORDS, Xmp
 from transformers_grit.model.network import extractor
 
 NAMES = ["photos/a.PNG", "photos/b.png", "photos/more/c.png", "photos/z.png"]
@@ -149,7 +151,7 @@ def test_several_captions_in_every_format(grit_caption, captioner):
     row = json.loads(command("--format", "jsonl").out)
     assert [row["caption"], *(each["caption"] for each in row["captions"])] == [wanted[0], *wanted]
     command("--output", "rows.csv")
-    [cells] = csv.DictReader(Path("rows.csv").read_text().splitlines())
+    [cells] = csv.DictReader(Path("rows.csv").read_text("utf-8-sig").splitlines())
     assert (cells["caption_2"], float(cells["score_2"])) == (wanted[1], row["captions"][1]["score"])
     command("--format", "txt")
     assert Path("photos/a.txt").read_text().splitlines() == wanted
@@ -207,6 +209,36 @@ def test_doubtful_photos_get_no_sidecar_and_are_listed(grit_caption, captioner):
     assert [Path(name).read_bytes() for name in NAMES] == photos
     rows = csv.DictReader(grit_caption("photos", "--format", "csv", *flags).out.splitlines())
     assert [row["image"] for row in rows if row["needs_review"] == "True"] == [doubtful[1]]
+
+
+def test_the_review_table_holds_no_formula(grit_caption, monkeypatch):
+    monkeypatch.chdir("photos/more")
+    Path("c.png").rename("=1+1\t=2.png")
+    run = grit_caption(".", "--format", "xmp", "--min-confidence", 1, "--trigger", "@me")
+    name, caption, _ = run.out.split("\t")
+    assert (name, caption[:4]) == ("./=1+1\\t=2.png", "'@me")
+
+
+def test_keywords_are_the_confident_tags(grit, names_folder, monkeypatch):
+    tags = json.loads(grit("caption", NAMES[0], "--model", names_folder, "--tags", 3, "--format", "jsonl").out)["tags"]
+    monkeypatch.setattr(captioning, "MIN_KEYWORD_SCORE", (tags[1]["score"] + tags[2]["score"]) / 2)
+    assert not grit("caption", NAMES[0], "--model", names_folder, "--format", "xmp").error
+    assert Xmp(Path(f"{NAMES[0]}.xmp").read_bytes()).texts(KEYWORDS) == [tag["label"] for tag in tags[:2]]
+
+
+def test_flags_for_sidecars_and_a_lost_record(grit_caption, captioner):
+    caption = captioner(NAMES[0])[0]["generated_text"]
+    Path("photos/a.txt").write_text("1girl, solo")
+    assert not grit_caption(NAMES[0], "--format", "txt", "--append").error
+    assert Path("photos/a.txt").read_text() == f"1girl, solo, {caption}"
+    assert not grit_caption(NAMES[0], "--format", "xmp", "--alt-text-only").error
+    assert Path(f"{NAMES[0]}.xmp").read_text().count(caption) == 1
+    assert "--format txt" in grit_caption(NAMES[0], "--append").error
+
+    grit_caption(NAMES[0], "--output", "rows.jsonl")
+    Path(".rows.jsonl.grit.json").unlink()
+    assert "--adopt" in grit_caption("photos", "--output", "rows.jsonl").error
+    assert "1 of 4 pictures are done" in grit_caption("photos", "--output", "rows.jsonl", "--adopt").err
 
 
 def test_text_files_spare_a_users_own_and_tell_namesakes_apart(grit_caption, captioner):
@@ -290,6 +322,6 @@ def test_tags_confidence_and_own_names(grit, names_folder):
     Path("names.txt").write_text("Ficus lyrata\n")
     assert "another --names" in grit("caption", "photos", *options, "--output", "rows.jsonl").error
     assert not grit("caption", NAMES[0], *options, "--confidence", "--output", "rows.csv").error
-    [cells] = csv.DictReader(Path("rows.csv").read_text().splitlines())
+    [cells] = csv.DictReader(Path("rows.csv").read_text("utf-8-sig").splitlines())
     assert list(cells) == ["image", "caption", "score", "confidence", "tags"]
     assert "Ficus lyrata" in [tag["label"] for tag in json.loads(cells["tags"])]

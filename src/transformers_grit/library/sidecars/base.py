@@ -31,9 +31,7 @@ class Sidecars(Output):
         self.namesakes = Namesakes(worklist)
         for item in worklist:
             if item.table is not None or is_address(item.name):
-                raise ValueError(
-                    f"This --format writes beside files, and {item.name[:200]} is none. Use --output."
-                )
+                raise ValueError(f"This --format writes beside files, and {item.name[:200]} is none. Use --output.")
             if item.fault is not None or not os.path.isfile(item.name):  # noqa: PTH113
                 continue
             if package := _package_around(os.path.dirname(os.path.abspath(item.name))):  # noqa: PTH100, PTH120
