@@ -215,7 +215,7 @@ def _move_all(source: Path, empty_folder: Path) -> None:
         raise
 
 
-def checksum(path: Path) -> int:
+def checksum_of(path: Path) -> int:
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -224,10 +224,12 @@ def checksum(path: Path) -> int:
 
 
 def checksums(folder: Path, pattern: str) -> dict[str, int]:
-    return {path.relative_to(folder).as_posix(): checksum(path) for path in folder.rglob(pattern) if path.is_file()}
+    return {path.relative_to(folder).as_posix(): checksum_of(path) for path in folder.rglob(pattern) if path.is_file()}
 
 
 def damaged_file(folder: Path, expected: Mapping[str, int]) -> Path | None:
     """The first file that is missing or has another checksum."""
     paths = {folder / name: checksum for name, checksum in expected.items()}
-    return next((path for path, checksum in paths.items() if not path.is_file() or checksum(path) != checksum), None)
+    return next(
+        (path for path, checksum in paths.items() if not path.is_file() or checksum_of(path) != checksum), None
+    )

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from ...files import checksum
+from ...files import checksum_of
 from ..permissions import create_like
 from ..worklist import key_of, temporary_database
 from .run_record import hidden_beside
@@ -32,9 +32,9 @@ def _stamp_of(name: str) -> Stamp | None:
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
-def _checksum_of(name: str) -> int | None:
+def _checksum_if_readable(name: str) -> int | None:
     try:
-        return checksum(Path(name))
+        return checksum_of(Path(name))
     except OSError:
         return None
 
@@ -64,7 +64,7 @@ class Stamps(ExitStack):
 
     def add(self, name: str) -> None:
         if (stamp := _stamp_of(name)) is not None:
-            self._append(name, stamp._replace(checksum=_checksum_of(name)))
+            self._append(name, stamp._replace(checksum=_checksum_if_readable(name)))
 
     def has_changed(self, name: str) -> bool:
         """A photo without a stamp is trusted, and watched from now on. Only one with new times is read."""
@@ -77,7 +77,7 @@ class Stamps(ExitStack):
                 return False
             if earlier.size != now.size or (earlier.checksum is None and earlier.modified != now.modified):
                 return True
-            now = now._replace(checksum=_checksum_of(name))
+            now = now._replace(checksum=_checksum_if_readable(name))
             if now.checksum is None:  # it can't be read just now
                 return False
             if earlier.checksum not in (None, now.checksum):
