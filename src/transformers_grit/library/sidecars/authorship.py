@@ -32,9 +32,11 @@ PROGRAMS_TEXT = re.compile(
 
 def is_boilerplate(text: str, camera: str = "") -> bool:
     """Whether a description is what cameras write when nobody did. `camera` is the photo's make and model."""
-    words, cameras_words = (set(re.findall(r"\w+", each.casefold())) for each in (text, camera))
-    names_the_camera = bool(words & cameras_words) and words <= cameras_words | FILLERS
-    return names_the_camera or CAMERAS_TEXT.fullmatch(" ".join(text.split())) is not None
+    if camera:
+        words, cameras_words = (set(re.findall(r"\w+", each.casefold())) for each in (text, camera))
+        if words & cameras_words and words <= cameras_words | FILLERS:
+            return True
+    return CAMERAS_TEXT.fullmatch(" ".join(text.split())) is not None
 
 
 def is_programs_comment(text: str) -> bool:
