@@ -25,7 +25,7 @@ from .rows.formats import Csv, Format, JsonLines
 LEADING_NUMBERS = re.compile(r"^(\d+([-._ ]+|$))+")
 SHARED_KEYS = ("emotion", "tags")
 MAX_KEYWORDS = 5
-MIN_KEYWORD_SCORE = 0.15  # a tag's share of the softmax over all names
+MIN_KEYWORD_SCORE = 0.2  # of the softmax over all names. Below it, about every other tag is wrong
 
 
 @dataclass

@@ -25,6 +25,13 @@ def test_a_photo_with_a_caption_under_any_name_is_done(caption, name):
     assert texts() == {name: "Mine" if "caption" in name.lower() else "a dog\n"}
 
 
+def test_a_caption_in_a_twin_folder_counts(caption):
+    for path in map(Path, ["images/cats/b.jpg", "images/cats/c.jpg", "captions/cats/b.txt"]):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("Mine")
+    assert caption("a dog", sources=["images"], overwrite=True) == ["images/cats/c.jpg"]
+
+
 @pytest.mark.parametrize("name", ["a.txt", "a.TXT", "a.jpg.txt"])
 @pytest.mark.parametrize("content", [b"", b" \r\n", b"\xef\xbb\xbf", "\n".encode("utf-16")])
 def test_a_blank_file_is_filled(caption, name, content):

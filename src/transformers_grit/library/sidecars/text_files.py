@@ -1,12 +1,16 @@
 """The text files that trainers read captions from."""
 
 import codecs
+import itertools
 import logging
+import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from ..finding import stem_of
+from ..outputs import Output
 from ..reading import Row
 from .base import Sidecars, left_as_it_is, read_sidecar
 from .namesakes import Family
@@ -14,22 +18,36 @@ from .namesakes import Family
 logger = logging.getLogger(__name__)
 
 TEXT, CAPTION = ".txt", ".caption"
+PHOTO_FOLDER = re.compile(r"(image|img|photo|picture|pic|jpe?g)s?", re.IGNORECASE)
+TEXT_FOLDERS = ("text", "txt", "caption", "description", "prompt", "Text", "Caption")
 APPENDED = ".grit-appended"
 FIRST_LINE = re.compile(r"([\s\ufeff]*[^\r\n]*?)[ \t,]*(?=[\r\n]|\Z)")
 
 
 class TextFiles(Sidecars):
-    """A caption on each line. A `.caption` file is never ours, so not even `overwrite` reaches its photo."""
+    """A caption on each line."""
+
+    def __init__(self, overwrite: bool, review: Output) -> None:
+        super().__init__(overwrite, review)
+        self._text_folders = lru_cache(maxsize=64)(_text_folders)
 
     def _is_done(self, photo: str, family: Family) -> bool:
-        return bool((not self.overwrite and _captioned(photo, family, TEXT)) or _captioned(photo, family, CAPTION))
+        has_text = not self.overwrite and _captioned(photo, family, TEXT) is not None
+        return has_text or self._is_captioned_elsewhere(photo, family)
+
+    def _is_captioned_elsewhere(self, photo: str, family: Family) -> bool:
+        """In a file that is never ours, and that a `.txt` would hide. So not even `overwrite` reaches its photo."""
+        path = Path(photo).absolute()
+        names = [name + suffix for name in (path.name, path.stem) for suffix in (TEXT, CAPTION)]
+        twins = (str(folder / name) for folder in self._text_folders(path.parent) for name in names)
+        return _captioned(photo, family, CAPTION) is not None or any(map(read_sidecar, twins))
 
     def _contents(self, row: Row, family: Family) -> Iterator[tuple[str, bytes, str]]:
         photo, lines = row["image"], (caption["caption"] + "\n" for caption in row.get("captions", [row]))
         yield _captioned(photo, family, TEXT) or _new_name(photo, family), "".join(lines).encode(), photo
 
 
-class TagFiles(Sidecars):
+class TagFiles(TextFiles):
     """Adds the caption to a file's tags, on their line, as kohya's scripts read only the first.
 
     A copy in a hidden folder says that this is done, whatever has become of the caption since.
@@ -38,7 +56,7 @@ class TagFiles(Sidecars):
     def _is_done(self, photo: str, family: Family) -> bool:
         if _captioned(photo, family, TEXT):
             return not self.overwrite and _copy_for(photo).exists()
-        return bool(_captioned(photo, family, CAPTION))
+        return self._is_captioned_elsewhere(photo, family)
 
     def _contents(self, row: Row, family: Family) -> Iterator[tuple[str, bytes, str]]:
         photo, caption, copy = row["image"], row["caption"], _copy_for(row["image"])
@@ -48,6 +66,16 @@ class TagFiles(Sidecars):
             yield _new_name(photo, family), f"{caption}\n".encode(), photo
         copy.parent.mkdir(exist_ok=True)
         yield str(copy), caption.encode(), photo
+
+
+def _text_folders(folder: Path) -> list[Path]:
+    """For `train_images/cats`, those that exist of `train_texts/cats`, `train_captions/cats` and their like."""
+    places = (place for place in (folder, *folder.parents) if PHOTO_FOLDER.search(place.name))
+    twins = (
+        place.with_name(PHOTO_FOLDER.sub(word + ending, place.name)) / folder.relative_to(place)
+        for place, word, ending in itertools.product(places, TEXT_FOLDERS, ("s", ""))
+    )
+    return [twin for twin in twins if os.path.isdir(twin)]  # noqa: PTH112 - false where it may not look
 
 
 def _copy_for(photo: str) -> Path:
