@@ -60,7 +60,7 @@ def make_library(photos: Path, count: int, photo: bytes, is_finished: bool) -> N
         with output.open("a") as rows, Stamps(output) as stamps:
             for name in map(str, others):
                 rows.write(json.dumps(row | {"image": name}) + "\n")
-                stamps.add(name)
+                stamps.add(Item(name))
 
 
 def measure(checkout: Path, photos: Path, kind: str, done: int) -> str:

@@ -270,8 +270,17 @@ def test_data_sets(grit_caption, captioner, source):
     assert "It has: test" in grit_caption("saved", "--split", "train").error
 
 
+def test_a_data_sets_row_belongs_to_its_picture(grit_caption):
+    for names in (NAMES[:2], NAMES[::2]):
+        datasets.Dataset.from_dict({"image": [Path(name).read_bytes() for name in names]}).to_parquet("set.parquet")
+        run = grit_caption("set.parquet", "--output", "rows.jsonl")
+    assert "1 of 2 pictures are done" in run.err
+    assert [row["image"] for row in read_rows("rows.jsonl.replaced")] == ["set.parquet#1"]
+
+
 def test_word_boxes_are_in_the_originals_pixels_even_from_a_reduced_jpeg(grit_caption, pictures):
     pictures[0].resize((1600, 1200)).save("large.jpg")
+    Path("large.jpg").chmod(0o600)
     full, fast = (json.loads(grit_caption("large.jpg", "--words", *flag).out) for flag in ([], ["--fast-jpeg"]))
     assert full["score"] != fast["score"]
     assert fast["words"][0]["box"] == pytest.approx(full["words"][0]["box"], abs=10)
@@ -279,6 +288,7 @@ def test_word_boxes_are_in_the_originals_pixels_even_from_a_reduced_jpeg(grit_ca
         assert not grit_caption(".", "--draw", "photos/more", "--output", "rows.jsonl").error
     assert len(list(Path("photos/more").iterdir())) - 1 == len(read_rows("rows.jsonl")) == 5
     assert Image.open("photos/more/large.png").width == 800
+    assert Path("photos/more/large.png").stat().st_mode & 0o777 == 0o600
 
 
 def test_only_our_own_info_lines_reach_stderr(monkeypatch, capsys):

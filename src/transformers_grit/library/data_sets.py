@@ -2,6 +2,7 @@
 
 import logging
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,12 +33,14 @@ class Table(NamedTuple):
         """A row that names a file or a URL goes by that name."""
         for row, values in enumerate(self.pictures):
             [picture] = values.values()
-            if isinstance(picture, dict) and picture["bytes"] is None:
-                picture = picture["path"]
+            if isinstance(picture, dict):
+                picture = picture["path"] if picture["bytes"] is None else picture["bytes"]
             if isinstance(picture, str) and (picture.startswith("http") or not is_address(picture)):
                 item = Item(str(self.folder / picture) if os.path.isfile(self.folder / picture) else picture)  # noqa: PTH113
             else:
-                item = Item(f"{self.name}{row}", number, row, None if picture else "this row has no picture")
+                fault = None if picture else "this row has no picture"
+                checksum = zlib.crc32(picture) if isinstance(picture, bytes) else None
+                item = Item(f"{self.name}{row}", number, row, fault, checksum=checksum)
             yield item._replace(mentions=self._mentions(row))
 
     def _mentions(self, row: int) -> tuple[str, ...]:

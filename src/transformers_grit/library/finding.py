@@ -33,6 +33,7 @@ class Item(NamedTuple):
     row: int | None = None
     fault: str | None = None  # why it can't be read, if that is known already
     mentions: tuple[str, ...] = ()  # from its row of a data set
+    checksum: int | None = None  # of a picture that a data set holds
 
 
 def is_address(name: str) -> bool:

@@ -54,6 +54,7 @@ class RowFile(Output):
         self.file: FileIO | None = None
 
     def resume(self, worklist: Worklist) -> None:
+        self.worklist = worklist
         if self.overwrite or not self._has_content():
             return
         try:
@@ -63,8 +64,8 @@ class RowFile(Output):
             raise FileExistsError(f"{self.path} exists and {error}. {advice}") from None
         if not self.record.stored:
             self._require_adopted()
-        if self._mark_done(worklist) or self.last.is_cut:
-            self._set_aside(worklist)
+        if self._mark_done() or self.last.is_cut:
+            self._set_aside()
 
     def write(self, row: Row) -> None:
         try:
@@ -75,7 +76,8 @@ class RowFile(Output):
                 "Save it as UTF-8."
             ) from None
         file = self.file or self._open()
-        self.stamps.add(row["image"])  # first, as a row without a stamp is trusted
+        if (item := self.worklist.find(row["image"])) is not None:
+            self.stamps.add(item)  # first, as a row without a stamp is trusted
         _append_whole(file, record)
 
     def _has_content(self) -> bool:
@@ -106,16 +108,16 @@ class RowFile(Output):
             )
         self.record.write(self.settings, self.model)
 
-    def _mark_done(self, worklist: Worklist) -> int:
+    def _mark_done(self) -> int:
         """Returns how many rows are for a photo that has changed since."""
         self.stamps.load()
         changed = others = gone = 0
         for name in (record.name for record in self.records.read(self.path) if record.name):
-            if (item := worklist.find(name)) is not None:
-                if self.stamps.has_changed(item.name):
+            if (item := self.worklist.find(name)) is not None:
+                if self.stamps.has_changed(item):
                     changed += 1
                 else:
-                    worklist.mark_done(name)
+                    self.worklist.mark_done(name)
             elif is_address(name) or DATA_SET_ROW.search(name) or os.path.lexists(name):
                 others += 1
             elif (gone := gone + 1) <= MAX_NAMED:
@@ -128,7 +130,7 @@ class RowFile(Output):
             logger.info("Photos that have changed, and are done again: %d.", changed)
         return changed
 
-    def _set_aside(self, worklist: Worklist) -> None:
+    def _set_aside(self) -> None:
         """Move the rows of changed photos, and a last one that is cut, to another file. They may hold corrections."""
         aside = self.path.with_name(f"{self.path.name}.replaced")
         if not aside.exists():
@@ -143,7 +145,7 @@ class RowFile(Output):
             if not aside.stat().st_size:
                 replaced.write(self.records.header)
             for record in self.records.read(self.path):
-                if record.is_cut or (record.name and worklist.is_waiting(record.name)):
+                if record.is_cut or (record.name and self.worklist.is_waiting(record.name)):
                     replaced.write(record.text.rstrip("\0\r\n") + self.records.line_end)
                 else:
                     kept.write(record.text)

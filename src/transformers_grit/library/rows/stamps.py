@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from ...files import checksum_of
+from ..finding import Item
 from ..permissions import create_like
 from ..worklist import key_of, temporary_database
 from .run_record import hidden_beside
@@ -23,18 +24,20 @@ class Stamp(NamedTuple):
     checksum: int | None = None
 
 
-def _stamp_of(name: str) -> Stamp | None:
-    """`None` unless this is a file."""
+def _stamp_of(item: Item) -> Stamp | None:
+    """A file's has no checksum yet, and that of a data set's picture has nothing else. A URL has none."""
+    if item.checksum is not None:
+        return Stamp(0, 0, 0, item.checksum)
     try:
-        status = os.stat(name)  # noqa: PTH116 - much faster
+        status = os.stat(item.name)  # noqa: PTH116 - much faster
     except (OSError, ValueError):
         return None
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
-def _checksum_if_readable(name: str) -> int | None:
+def _checksum_if_readable(item: Item) -> int | None:
     try:
-        return checksum_of(Path(name))
+        return checksum_of(Path(item.name)) if item.checksum is None else item.checksum
     except OSError:
         return None
 
@@ -62,27 +65,27 @@ class Stamps(ExitStack):
     def clear(self) -> None:
         self.path.unlink(missing_ok=True)
 
-    def add(self, name: str) -> None:
-        if (stamp := _stamp_of(name)) is not None:
-            self._append(name, stamp._replace(checksum=_checksum_if_readable(name)))
+    def add(self, item: Item) -> None:
+        if (stamp := _stamp_of(item)) is not None:
+            self._append(item.name, stamp._replace(checksum=_checksum_if_readable(item)))
 
-    def has_changed(self, name: str) -> bool:
+    def has_changed(self, item: Item) -> bool:
         """A photo without a stamp is trusted, and watched from now on. Only one with new times is read."""
-        if (now := _stamp_of(name)) is None:
+        if (now := _stamp_of(item)) is None:
             return False
         query = "SELECT size, modified, changed, checksum FROM stamps WHERE key = ?"
-        if found := self.database.execute(query, [key_of(name)]).fetchone():
+        if found := self.database.execute(query, [key_of(item.name)]).fetchone():
             earlier = Stamp(*found)
             if earlier[:3] == now[:3]:
-                return False
+                return now.checksum not in (None, earlier.checksum)
             if earlier.size != now.size or (earlier.checksum is None and earlier.modified != now.modified):
                 return True
-            now = now._replace(checksum=_checksum_if_readable(name))
+            now = now._replace(checksum=_checksum_if_readable(item))
             if now.checksum is None:  # it can't be read just now
                 return False
             if earlier.checksum not in (None, now.checksum):
                 return True
-        self._append(name, now)
+        self._append(item.name, now)
         return False
 
     def _append(self, name: str, stamp: Stamp) -> None:

@@ -128,7 +128,7 @@ def _degrees(parts: Any, side: Any) -> list[str]:
 
 
 def _texts(blocks: Blocks, source: Any) -> list[str]:
-    block: dict[Any, Any] = {str: blocks.info, tuple: blocks.iptc}.get(type(source), blocks.exif)
+    block: Any = blocks.info if isinstance(source, str) else blocks.iptc if isinstance(source, tuple) else blocks.exif
     if (value := block.get(source)) is None:
         return []
     texts = [_decoded(each, source) for each in (value if isinstance(value, list) else [value]) if each is not None]
