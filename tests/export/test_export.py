@@ -1,7 +1,6 @@
-"""Tracing is slow, so each model is traced once. tests/parity exports the paper's at full size."""
+"""Tracing is slow, so each model is traced once."""
 
 import math
-import os
 import subprocess
 import sys
 
@@ -108,7 +107,6 @@ def test_the_papers_model_is_traced_with_several_windows_in_its_last_stage():
     assert [math.ceil(side / 32 / 12) for side in example_size(GritConfig())] == [2, 3]
 
 
-@pytest.mark.skipif(not os.environ.get("GRIT_SLOW_TESTS"), reason="tracing Swin is slow: set GRIT_SLOW_TESTS")
 def test_the_papers_model_takes_any_size_and_batch(make_model, tiny_processor, pictures, tmp_path):
     shape = {"swin_depths": [2], "swin_num_heads": [1], "region_layers": 1, "num_hidden_layers": 1}
     extras = {"grid_memory_slots": 1, "grid_class_token": True, "emotions": ["awe", "fear", "joy"]}
