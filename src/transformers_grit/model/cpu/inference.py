@@ -20,7 +20,7 @@ from .layers import FAST_BLOCKS, FastLinear
 
 __all__ = ["INPUT_STEPS", "SMALLEST_RANGE", "WEIGHT_LIMIT", "fragile_layers", "quantize", "search_decoder", "speed_up"]
 
-# A CPU gains nothing from larger batches in the extractor, and loses once they outgrow its caches.
+# A CPU gains nothing from larger batches in the extractor, so this bounds the memory that a batch takes.
 PIXELS_AT_ONCE = 384 * 640
 
 
