@@ -153,17 +153,15 @@ def test_activation_checkpointing_recomputes_and_keeps_the_gradients(make_model,
 
 
 @pytest.mark.parametrize("source", ["new", "missing from a folder"])
-def test_every_parameter_starts_as_designed(model, tmp_path, monkeypatch, source):
+def test_every_parameter_starts_as_designed(model, tmp_path, request, source):
     if source != "new":
         model.config.save_pretrained(tmp_path)
         save_file({"lm_head.weight": model.lm_head.weight.data}, tmp_path / "model.safetensors", {"format": "pt"})
-    for name in ("empty", "empty_like"):  # uninitialised memory shows as NaN
-        make = getattr(torch, name)
-        monkeypatch.setattr(
-            torch,
-            name,
-            lambda *a, make=make, **k: t.fill_(torch.nan) if (t := make(*a, **k)).is_floating_point() else t,
-        )
+    # Uninitialised memory then shows as NaN. A patched `torch.empty` could stay in PyTorch's cached list of
+    # constructors, and every later `from_pretrained` would build on the CPU and draw random numbers.
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    assert torch.empty(1).isnan()
     model = GritForCaptioning(model.config) if source == "new" else GritForCaptioning.from_pretrained(tmp_path)
     assert [name for name, parameter in model.named_parameters() if not parameter.isfinite().all()] == []
     regions = model.extractor.region_network

@@ -13,22 +13,13 @@ from transformers_grit.training import DetectionRecipe, train
 NO_DROPOUT = {"dropout": 0, "region_dropout": 0, "swin_drop_path": 0}
 
 
-@pytest.fixture(scope="module")
-def grounded_folder(tmp_path_factory, make_model, tiny_processor):
-    """It has every weight, as two programs need not draw the same new ones."""
-    folder = tmp_path_factory.mktemp("grounded")
-    make_model(**NO_DROPOUT, emotions=EMOTIONS, grid_class_token=True).save_pretrained(folder)
-    tiny_processor.save_pretrained(folder)
-    return folder
-
-
 @pytest.fixture
-def split_recipe(make_recipe, grounded_folder):
+def split_recipe(make_recipe):
     # 21 photos in tens leave a last batch of one, which only one process or part gets.
-    model = {"pretrained": grounded_folder, "image_size": {"max_height": 72, "max_width": 72}}
+    config = NO_DROPOUT | {"emotions": EMOTIONS, "grid_class_token": True}
     stages = [{"max_steps": 3}, {"objective": "self_critical", "max_steps": 1}]
     return lambda name, **changes: make_recipe(
-        name, model=model, batch_size=10, augment=True, learning_rate=1e-6, stages=stages, **changes
+        name, config, batch_size=10, augment=True, learning_rate=1e-6, stages=stages, **changes
     )
 
 
