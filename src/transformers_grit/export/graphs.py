@@ -94,9 +94,8 @@ class DecoderStep(Graph):
     """Extends every beam by a token. An output `next_x` is the next step's input `x`."""
 
     def forward(self, inputs: Tensors) -> Tensors:
-        for (
-            tensor
-        ) in inputs.values():  # or each would get a batch size of its own, and their ratios would be variables
+        # Or each would get a batch size of its own, and their ratios would be variables.
+        for tensor in inputs.values():
             torch._check(len(tensor) == len(inputs["tokens"]))
         features = GritVisualFeatures(None, None, None, **{name: inputs.get(name) for name in COPIED_FEATURES})
         layers = [

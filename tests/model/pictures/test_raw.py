@@ -1,5 +1,7 @@
 import base64
 import io
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,11 +10,20 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 from raw_files import dng
 
+from transformers_grit import model
 from transformers_grit.model.pictures.reading import read_picture, to_rgb
 
 CORNERS = np.array([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [250, 250, 0]]], dtype=np.uint8)
 SCENE = Image.fromarray(CORNERS.repeat(64, 0).repeat(96, 1))
 PREVIEW = ImageOps.invert(SCENE).reduce(2)
+FORKING = """
+import os, signal, sys
+from pictures import to_rgb  # without the package, which is slow to import
+to_rgb(sys.argv[1])
+if not os.fork():
+    signal.alarm(60)
+    print(to_rgb(sys.argv[1]).size)
+"""
 THUMBNAIL_ONLY = Path(__file__).with_name("thumbnail-first.dng")
 
 
@@ -69,3 +80,11 @@ def test_without_rawpy_a_raw_file_is_refused_and_a_tiff_is_read(monkeypatch, tmp
 def test_the_thumbnail_that_pillow_opens_is_refused():
     with pytest.raises(OSError, match="only the thumbnail"):
         to_rgb(Image.open(io.BytesIO(dng(SCENE))))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_data_loader_can_develop_after_its_parent(tmp_path):
+    (tmp_path / "a.dng").write_bytes(dng(SCENE))
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(model.__file__).parent)}
+    run = subprocess.run([sys.executable, "-c", FORKING, tmp_path / "a.dng"], env=environment, capture_output=True)
+    assert run.stdout.decode().strip() == str(SCENE.size), run.stderr

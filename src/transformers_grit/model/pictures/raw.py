@@ -4,6 +4,7 @@ import io
 import math
 import struct
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 from PIL import Image, ImageFile
@@ -87,7 +88,10 @@ class RawImageFile(ImageFile.ImageFile):
     def _developed(self) -> Image.Image:
         is_large = max(self.size) >= 2 * ENOUGH_PIXELS
         try:
-            pixels = self._raw.postprocess(use_camera_wb=True, half_size=is_large, user_flip=0)
+            # OpenMP's workers end with this thread. Otherwise a process forked later would wait for them for ever.
+            with ThreadPoolExecutor(1) as thread:
+                work = thread.submit(self._raw.postprocess, use_camera_wb=True, half_size=is_large, user_flip=0)
+            pixels = work.result()
         except self._error as error:
             raise RawFileError("has no large preview, and that rawpy can't develop.") from error
         return Image.fromarray(pixels.squeeze()).convert("RGB")
