@@ -14,17 +14,16 @@ import torch
 from transformers_grit.data import load_split
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.metrics import score_captions
-from transformers_grit.model.search.editing import Editor
-from transformers_grit.model.search.english import FUNCTION_WORDS
+from transformers_grit.model.caption_options import CaptionOptions
+from transformers_grit.model.search.nouns import FUNCTION_WORDS
 from transformers_grit.model.search.sentences import OPENING_WORDS
-from transformers_grit.model.search.shaping import Shaping
 from transformers_grit.model.search.steering import Steering
 
-SETTINGS: dict[str, tuple[Shaping, dict[str, Any]]] = {
-    "`--length short`": (Shaping(length="short"), {}),
-    "none": (Shaping(), {}),
-    "`--length long`": (Shaping(length="long"), {}),
-    "`--min-new-tokens 18`": (Shaping(), {"min_new_tokens": 18}),
+SETTINGS: dict[str, tuple[CaptionOptions, dict[str, Any]]] = {
+    "`--length short`": (CaptionOptions(length="short"), {}),
+    "none": (CaptionOptions(), {}),
+    "`--length long`": (CaptionOptions(length="long"), {}),
+    "`--min-new-tokens 18`": (CaptionOptions(), {"min_new_tokens": 18}),
 }
 COLUMNS = ("words", "CIDEr", "repeat a word", "end in mid-phrase", "confirmed words", "unconfirmed words")
 BATCH_SIZE = 16
@@ -42,8 +41,8 @@ def captions(model: Any, processor: Any, pictures: list[Any]) -> Iterator[tuple[
     features = model.get_visual_features(**processor.image_processor(pictures, return_tensors="pt"))
     steering = Steering(model, processor.tokenizer)
     for name, (shaping, options) in SETTINGS.items():
-        editors = [Editor(shaping)] * len(pictures)
-        _, sequences, _ = steering.generate(features, shaping, editors, return_dict_in_generate=True, **options)
+        nothing = [()] * len(pictures)
+        sequences = steering.generate(features, nothing, nothing, shaping, options).sequences
         yield name, processor.tokenizer.batch_decode(sequences, skip_special_tokens=True)
 
 

@@ -115,6 +115,11 @@ def test_a_limit_is_named(caption, option, value, message):
     assert run.error and message in f"{run.error}{run.err}"
 
 
+def test_too_large_a_search_is_refused_before_a_model_is_loaded(grit):
+    run = grit("caption", "--model", "./none", "--num-beams", 1000, "--max-new-tokens", 1024)
+    assert "product of beams and tokens is 1024000; the limit is 32768" in run.error
+
+
 def test_an_option_without_effect_is_named(caption, grit, caplog):
     assert "--overwrite has no effect" in caption("photos/a.png", "--overwrite").err
     Path("scored.jsonl").write_text('{"prediction": "a dog", "references": ["a dog"]}')

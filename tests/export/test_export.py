@@ -8,11 +8,13 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from tokenizers import Tokenizer
 from transformers import pipeline
 
-from transformers_grit import GritConfig
+from transformers_grit import GritConfig, GritTokenizer
 from transformers_grit.export import folder
 from transformers_grit.export.caption import Captioner
+from transformers_grit.export.folder import _write_tokenizer
 from transformers_grit.export.graphs import search_options
 from transformers_grit.export.tracing import example_size, trace
 from transformers_grit.hub.loading import load_captioner
@@ -117,3 +119,11 @@ def test_the_papers_model_takes_any_size_and_batch(make_model, tiny_processor, p
     # The last two need padding to fill their windows.
     for images in ([pictures[0], pictures[3], pictures[0]], [pictures[1].resize((75, 110))], [thin]):
         assert_same_results(exported, model, processor, images)
+
+
+def test_the_exported_tokenizer_joins_a_possessive_as_the_pipeline_does(tmp_path):
+    tokenizer = GritTokenizer().with_words(["a", "fox", "'s", "head"])
+    _write_tokenizer(tmp_path, tokenizer)
+    ids = tokenizer.encode("a fox's head")
+    assert Tokenizer.from_file(str(tmp_path / "tokenizer.json")).decode(ids) == "a fox's head"
+    assert tokenizer.decode(ids, skip_special_tokens=True) == "a fox 's head"

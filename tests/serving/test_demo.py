@@ -121,6 +121,8 @@ def test_options_shape_the_caption_and_a_wrong_one_is_explained(page):
     enter("Start with", "a dog's t-shirt")
     for text in ("<i>ohwx</i> a dog's t-shirt ", "Rex", "grass"):
         expect(page.locator("#caption")).to_contain_text(text)
+    enter("Leave out", "circle cat")
+    expect(page.get_by_role("alert")).to_contain_text("not its words: 'circle cat'")
     enter("Leave out", "grass")
     expect(page.get_by_role("alert")).to_contain_text("'grass' is both mentioned and excluded")
 

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from ..model.caption_options import CaptionOptions
+from ..model.search.limits import check_search_size
 from .extras import needs_extra
+from .option_flags import SHAPING_PANEL, with_option_flags
 from .options import Adopt, Device, Dtype, Model, warn_unused
 
 if TYPE_CHECKING:
     from ..library.reading import Row
 
 
-def _shaping(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Shaping the text", **settings)
-
-
+@with_option_flags
 def caption(
     sources: Annotated[
         list[str] | None,
@@ -57,11 +57,6 @@ def caption(
             show_default="by --output's suffix",
         ),
     ] = None,
-    words: Annotated[bool, typer.Option("--words", help="Add each word's probability and box.")] = False,
-    tags: Annotated[int, typer.Option(min=0, help="Add so many names that fit the photo, with their scores.")] = 0,
-    confidence: Annotated[
-        bool, typer.Option("--confidence", help="Add how likely a caption is to be right. JSON Lines has it anyway.")
-    ] = False,
     names: Annotated[
         Path | None, typer.Option(help="A text file of further names to use, one a line.", exists=True, dir_okay=False)
     ] = None,
@@ -81,32 +76,27 @@ def caption(
     max_download_mb: Annotated[
         float, typer.Option(min=0, max=10**6, help="The size that a URL's file may have.")
     ] = 200,
-    sentence: Annotated[bool, _shaping("--sentence", help="Write a capital and a full stop.")] = False,
-    trigger: Annotated[str | None, _shaping(help="Text to put first, exactly as typed.")] = None,
-    mention: Annotated[
-        list[str] | None,
-        _shaping(help="A word or phrase to contain. Rex=dog says what it stands for. Repeatable."),
+    mention_column: Annotated[
+        str | None, typer.Option(help="The data set's column of words to mention.", rich_help_panel=SHAPING_PANEL)
     ] = None,
-    mention_column: Annotated[str | None, _shaping(help="The data set's column of words to mention.")] = None,
-    mention_folder: Annotated[bool, _shaping("--mention-folder", help="Mention each photo's folder name.")] = False,
-    exclude: Annotated[list[str] | None, _shaping(help="A word to keep out, with its plural. Repeatable.")] = None,
-    gender_neutral: Annotated[bool, _shaping("--gender-neutral", help="Don't guess people's gender.")] = False,
-    length: Annotated[Literal["short", "long"] | None, _shaping(help="Say less, or more.")] = None,
-    min_confidence: Annotated[
-        float | None, _shaping(help="From 0 to 1. A photo below it is marked for review, and gets no sidecar.")
-    ] = None,
+    mention_folder: Annotated[
+        bool, typer.Option("--mention-folder", help="Mention each photo's folder name.", rich_help_panel=SHAPING_PANEL)
+    ] = False,
+    **flags: Any,
 ) -> None:
     """Caption pictures. Run it again to go on where it stopped. Under `accelerate launch`, processes share them."""
     from ..bundled.models import SAMPLE_PHOTO, bundled_model, default_model
     from ..distributed import Processes
     from ..hub.loading import load_captioner
     from ..hub.names import read_names
-    from ..library.captioning import CaptionOptions, caption_job
+    from ..library.captioning import JobOptions, caption_job
     from ..library.destination import SIDECAR_FORMATS, Destination
     from ..library.job import Library
-    from ..model.search.shaping import Shaping
     from .progress import Printer, main_speaks, run_job
 
+    check_search_size(num_beams or 1, num_captions, max_new_tokens or 1)
+    words, tags, confidence = flags["output_words"], flags["output_tags"], flags["output_confidence"]
+    caption_options = CaptionOptions.of(flags | {"output_words": words or draw is not None})
     if output_format is None and (output is not None or words):
         output_format = "csv" if output and output.suffix.lower() == ".csv" else "jsonl"
     if output_format in SIDECAR_FORMATS and (output is not None or words or not (sources or data)):
@@ -119,7 +109,6 @@ def caption(
         warn_unused("on these sidecars, which take one caption", num_captions=num_captions > 1)
     if output is None and output_format not in SIDECAR_FORMATS:
         warn_unused("on standard output", overwrite=overwrite, adopt=adopt)
-    shaping = Shaping(sentence, trigger, mention or (), exclude or (), gender_neutral, length, min_confidence)
     sources = sources or ([] if data else [str(SAMPLE_PHOTO)])
     own_names = read_names(names) if names else []
     with needs_extra("eval"):
@@ -131,26 +120,16 @@ def caption(
     destination = Destination(
         output, output_format, overwrite, printer, inputs, adopt=adopt, append=append, alt_text_only=alt_text_only
     )
-    options = CaptionOptions(
-        num_beams,
-        min_new_tokens,
-        max_new_tokens,
-        num_captions,
-        prefix,
-        words or draw is not None,
-        fast_jpeg,
-        shaping,
-        mention_folder,
-        tags,
-        confidence,
-        own_names,
-    )
+    search = num_beams, min_new_tokens, max_new_tokens, num_captions
+    options = JobOptions(*search, prefix, caption_options, fast_jpeg, mention_folder, own_names)
     if model is None:
         destination.model = destination.begun_by() or default_model()
         model = str(destination.model.folder())
     else:
         destination.model = bundled_model(model)
-    captioner, processor = load_captioner(model, processes.device(device), dtype, own_names, boxes=options.words)
+    captioner, processor = load_captioner(
+        model, processes.device(device), dtype, own_names, boxes=caption_options.output_words
+    )
     reading = {"workers": workers, "timeout": timeout, "max_bytes": int(max_download_mb * 1e6)}
     job = caption_job(captioner, processor, library, destination, options, batch_size, **reading)
     run_job(job, processes, "Captioning")

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from tokenizers import Regex, Tokenizer, decoders
 
 from ..bundled.models import SAMPLE_PHOTO
 from ..files import new_folder, require_unused
@@ -15,6 +16,7 @@ from ..hub.model_card import CARD
 from ..model import pictures
 from ..model.cpu.inference import fragile_layers
 from ..model.pipelines.captioning import GritCaptioningPipeline
+from ..model.pipelines.shaped_text import SPACE_BEFORE_CLITIC
 from . import caption
 from .graphs import search_options
 from .int8 import quantize_backbone
@@ -35,6 +37,16 @@ def _write_script(folder: Path) -> None:
     script = Path(caption.__file__).read_text(encoding="utf-8")
     script = script.replace("from ..model.pictures.", f"from {READER_PACKAGE}.")
     (folder / "caption.py").write_text(script, encoding="utf-8")
+
+
+def _write_tokenizer(folder: Path, tokenizer: Any) -> None:
+    """It writes "fox's" for "fox 's", as the pipeline does."""
+    own = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    if own.decoder is not None:
+        own.decoder = decoders.Sequence(
+            [own.decoder, decoders.Fuse(), decoders.Replace(Regex(SPACE_BEFORE_CLITIC), "")]
+        )
+    own.save(str(folder / "tokenizer.json"))
 
 
 def _write_settings(folder: Path, model: Any, image_processor: Any) -> None:
@@ -78,7 +90,7 @@ def export(model: Any, processor: Any, output: Path, int8: bool = False, **searc
         for name, graph in graphs.items():
             ClearMetadataAndDocStringPass()(graph)  # it holds stack traces, with this machine's paths
             ir.save(graph, folder / f"{name}.onnx", external_data=f"{name}.onnx.data")
-        processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+        _write_tokenizer(folder, processor.tokenizer)
         _write_settings(folder, model, processor.image_processor)
         _write_script(folder)
         if model.name_or_path and (card := Path(model.name_or_path, CARD)).is_file():  # it has the licence

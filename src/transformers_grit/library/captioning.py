@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..model.caption_options import CaptionOptions
 from ..model.pictures.drawing import LONG_SIDE, draw_words
 from ..model.pipelines.captioning import GritCaptioningPipeline
 from ..model.pipelines.inputs import ResizedPicture
-from ..model.search.shaping import Shaping
 from .destination import Destination
 from .drawings import save_drawing
 from .finding import Item, is_address
@@ -29,7 +29,7 @@ MIN_KEYWORD_SCORE = 0.2  # of the softmax over all names. Below it, about every 
 
 
 @dataclass
-class CaptionOptions:
+class JobOptions:
     """What shapes a picture's row. `None` leaves a choice to the model."""
 
     num_beams: int | None = None
@@ -37,12 +37,9 @@ class CaptionOptions:
     max_new_tokens: int | None = None
     num_captions: int = 1
     prefix: str | None = None
-    words: bool = False
+    caption: CaptionOptions = field(default_factory=CaptionOptions)
     fast_jpeg: bool = False
-    shaping: Shaping = field(default_factory=Shaping)
     mention_folder: bool = False
-    tags: int = 0
-    confidence: bool = False
     names: Sequence[str] = ()  # that were added to the model
 
     def mentions_of(self, item: Item) -> tuple[str, ...]:
@@ -52,7 +49,7 @@ class CaptionOptions:
             folder = os.fsencode(Path(os.path.abspath(item.name)).parent.name).decode(errors="replace")  # noqa: PTH100
             name = LEADING_NUMBERS.sub("", unicodedata.normalize("NFC", folder)).replace("_", " ").strip()
             mentions += (name,) if name else ()
-        self.shaping.mentioning(mentions)
+        self.caption.mentioning(mentions)
         return mentions
 
     def pipeline(self, model: Any, processor: Any, keywords: int = 0) -> GritCaptioningPipeline:
@@ -62,16 +59,17 @@ class CaptionOptions:
             "max_new_tokens": self.max_new_tokens,
             "num_return_sequences": self.num_captions,
         }
+        always = {
+            "output_scores": True,
+            "output_tags": self.caption.output_tags or keywords,
+            "output_confidence": self.caption.output_confidence or model.config.confidence_head,
+        }
         return GritCaptioningPipeline(
             model,
             processor=processor,
             device=model.device,
             text=self.prefix,
-            output_scores=True,
-            output_words=self.words,
-            output_tags=self.tags or keywords,
-            output_confidence=self.confidence or model.config.confidence_head,
-            **asdict(self.shaping),
+            **asdict(self.caption) | always,
             generate_kwargs={name: value for name, value in search.items() if value is not None},
         )
 
@@ -84,18 +82,10 @@ class CaptionOptions:
             "--max-new-tokens": self.max_new_tokens,
             "--num-captions": self.num_captions,
             "--prefix": self.prefix,
-            "--words or --draw": self.words,
             "--fast-jpeg": self.fast_jpeg,
-            "--tags": self.tags,
             "--names": hashlib.sha256("\n".join(sorted(self.names)).encode()).hexdigest()[:16] if self.names else None,
-            "--sentence": self.shaping.sentence,
-            "--trigger": self.shaping.trigger or None,
-            "--mention": list(self.shaping.mention),
             "--mention-folder": self.mention_folder,
-            "--exclude": sorted(self.shaping.exclude),
-            "--gender-neutral": self.shaping.gender_neutral,
-            "--length": self.shaping.length,
-            "--min-confidence": None if self.shaping.min_confidence is None else str(self.shaping.min_confidence),
+            **self.caption.record(),
         }
 
 
@@ -104,17 +94,17 @@ def caption_job(
     processor: Any,
     library: Library,
     destination: Destination,
-    options: CaptionOptions,
+    options: JobOptions,
     batch_size: int,
     **reading: Any,
 ) -> Job:
     """`reading` has further fields of `Reader`."""
     records: Format = JsonLines("caption")
     if destination.format == "csv":
-        columns = ["emotion"] * bool(model.config.emotions) + ["words"] * options.words
-        reviews = options.shaping.min_confidence is not None
-        columns += ["confidence"] * (reviews or options.confidence) + ["needs_review"] * reviews
-        columns += ["tags"] * bool(options.tags)
+        columns = ["emotion"] * bool(model.config.emotions) + ["words"] * options.caption.output_words
+        reviews = options.caption.min_confidence is not None
+        columns += ["confidence"] * (reviews or options.caption.output_confidence) + ["needs_review"] * reviews
+        columns += ["tags"] * bool(options.caption.output_tags)
         records = Csv(options.num_captions, columns)
     reader = Reader(processor.image_processor, library.tables, reduce_jpegs=options.fast_jpeg, **reading)
     reader.mentions_of = options.mentions_of

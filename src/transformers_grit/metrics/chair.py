@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model.search.plurals import plurals
 from .ngrams import Tokens
 from .ptb import ptb_tokenize
 
@@ -32,12 +33,6 @@ def _listed_words() -> dict[str, list[str]]:
     return {name: [word.strip() for word in words.split(",")] for name, _, words in entries}
 
 
-def _plural(word: str) -> str:
-    if word.endswith("y") and word[-2:-1] not in "aeiou":
-        return word[:-1] + "ies"
-    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
-
-
 def _class_name(label: str) -> str:
     return " ".join(ptb_tokenize(label.replace("_", " ")))
 
@@ -49,7 +44,7 @@ class ObjectWords:
         listed = _listed_words()
         names = sorted(listed.keys() if labels <= listed.keys() else {"", *labels})
         words = {word: name for name in names for word in listed.get(name, ())} | {name: name for name in names}
-        forms = {_plural(word): name for word, name in words.items() if word} | words
+        forms = {form: name for word, name in words.items() if word for form in plurals(word)} | words
         self.classes = {tuple(form.split()): name for form, name in forms.items() if form}
         self.longest = max(map(len, self.classes))
 

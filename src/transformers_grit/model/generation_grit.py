@@ -22,6 +22,7 @@ from .network.fusion import GritVisualFeatures
 from .search.beam_search import BeamSearch, SearchOptions
 from .search.constrained_search import ConstrainedSearch, count_banks
 from .search.decoding import Decoder, PlainDecoder
+from .search.limits import MAX_BEAMS, MAX_TOKENS, check_search_size
 from .search.sentences import NoRepeatWordsLogitsProcessor
 
 RELEASE_SEARCH = {"num_beams": 5, "max_new_tokens": 20}
@@ -54,9 +55,6 @@ NEUTRAL_OPTIONS = {
 LENGTH_OPTIONS = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
 BY_STEP = ("output_scores", "output_attentions")
 UNKNOWN_TOKEN_ID = 0
-# A search's memory grows with the squares of these.
-MAX_TOKENS = 1024  # of a prefix, and again of what follows it
-MAX_BEAMS = 1000
 
 
 def default_generation_config(config: GritConfig, suppress_tokens: Sequence[int] | None = None) -> GenerationConfig:
@@ -104,22 +102,22 @@ def resolve_options(model: Any, prefix_length: int, given: dict[str, Any]) -> di
         one_beam = given.get("do_sample") or "streamer" in given
         options["num_beams"] = 1 if one_beam else max(options["num_beams"], options["num_return_sequences"])
 
-    for name, limit in {
-        "num_return_sequences": MAX_BEAMS,
-        "num_beams": MAX_BEAMS,
-        "max_new_tokens": MAX_TOKENS,
-    }.items():
-        if options[name] < 1:
-            raise ValueError(f"{name} must be at least 1, not {options[name]}.")
-        if not options[name] <= limit:
-            raise ValueError(f"{name} is {options[name]}; the limit is {limit}.")
+    _check_options(model.config, options, prefix_length)
+    return options
+
+
+def _check_options(config: GritConfig, options: dict[str, Any], prefix_length: int) -> None:
+    beams = options["num_beams"]
+    check_search_size(beams, options["num_return_sequences"], options["max_new_tokens"], prefix_length)
+    if (all_beams := beams * count_banks(options.get("required_phrases", ()))) > MAX_BEAMS:
+        raise ValueError(f"The required words need {all_beams} beams in all; the limit is {MAX_BEAMS}.")
+    check_search_size(all_beams, 1, options["max_new_tokens"], prefix_length)
     for smaller, larger in (("min_new_tokens", "max_new_tokens"), ("num_return_sequences", "num_beams")):
         samples_freely = larger == "num_beams" and options.get("do_sample")
         if options[smaller] > options[larger] and not samples_freely:
             raise ValueError(f"{smaller} ({options[smaller]}) is more than {larger} ({options[larger]}).")
-    if options["num_beams"] > model.config.vocab_size - len(options["suppress_tokens"]) - 1:  # less <eos>
-        raise ValueError(f"num_beams ({options['num_beams']}) is more than the vocabulary has words.")
-    return options
+    if beams > config.vocab_size - len(options["suppress_tokens"]) - 1:  # less <eos>
+        raise ValueError(f"num_beams ({beams}) is more than the vocabulary has words.")
 
 
 def _check_length(limit: int | None, prefix_length: int, max_new_tokens: int) -> None:
@@ -146,7 +144,10 @@ def with_processors(options: dict[str, Any], names: Sequence[str]) -> dict[str, 
 def prepare_prefix(
     config: GritConfig, input_ids: Tensor | None, attention_mask: Tensor | None, like: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """One prefix an image that starts with `<bos>`, lacks the tokenizer's `<eos>` and is padded on the left."""
+    """One prefix an image that starts with `<bos>`, lacks the tokenizer's `<eos>` and is padded on the left.
+
+    One that starts with a token of `config.styles` has that in the place of `<bos>`.
+    """
     if input_ids is None:
         return torch.full((len(like), 1), config.bos_token_id, device=like.device), None
     if input_ids.ndim != 2 or len(input_ids) not in (1, len(like)):
@@ -156,13 +157,15 @@ def prepare_prefix(
     real = input_ids != config.pad_token_id if attention_mask is None else attention_mask.bool()
     markers = (config.bos_token_id, config.eos_token_id)
     texts = [[i for i in row[keep].tolist() if i not in markers] for row, keep in zip(input_ids, real, strict=True)]
-    if (longest := max(map(len, texts))) > MAX_TOKENS:
-        raise ValueError(f"The prefix has {longest} tokens; the limit is {MAX_TOKENS}.")
-    rows = [[config.pad_token_id] * (longest - len(text)) + [config.bos_token_id, *text] for text in texts]
+    styles = (config.styles or {}).values()
+    texts = [text if text and text[0] in styles else [config.bos_token_id, *text] for text in texts]
+    if (longest := max(map(len, texts))) - 1 > MAX_TOKENS:
+        raise ValueError(f"The prefix has {longest - 1} tokens; the limit is {MAX_TOKENS}.")
+    rows = [[config.pad_token_id] * (longest - len(text)) + text for text in texts]
     prefix = torch.tensor(rows, device=like.device).expand(len(like), -1)
     if all(len(text) == longest for text in texts):
         return prefix, None
-    mask = [[0] * (longest - len(text)) + [1] * (len(text) + 1) for text in texts]
+    mask = [[0] * (longest - len(text)) + [1] * len(text) for text in texts]
     return prefix, torch.tensor(mask, device=like.device)
 
 
@@ -190,8 +193,6 @@ def _release_search(
     search = SearchOptions(**{name: options[name] for name in SearchOptions._fields if name in options})
     phrases = options.get("required_phrases", ())
     search = search._replace(num_beams=search.num_beams * count_banks(phrases))
-    if search.num_beams > MAX_BEAMS:
-        raise ValueError(f"The required words need {search.num_beams} beams in all; the limit is {MAX_BEAMS}.")
     if not (search.output_attentions or search.output_hidden_states):
         decoders: list[Decoder] = [search_decoder(model, len(prefix) * search.num_beams) for model in models]
     elif len(models) == 1:
@@ -268,7 +269,8 @@ class GritGenerationMixin(GenerationMixin):
         Args:
             pixel_values: From the processor, like `pixel_mask`.
             input_ids: A text that the captions start with, as the processor encodes it: one, or one an image.
-                Beside `labels`, as in a training batch, they are the references and are not read.
+                Its first token may be one of `config.styles`. Beside `labels`, as in a training batch, they are
+                the references and are not read.
             visual_features: The result of `get_visual_features`, in place of the pixels.
             options: Those of transformers' `generate`. Lengths, `num_beams`, `num_return_sequences`,
                 `suppress_tokens`, `logits_processor`, the names in `PROCESSORS`, scores, attentions and hidden states

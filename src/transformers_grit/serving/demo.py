@@ -21,6 +21,7 @@ from fastapi.staticfiles import StaticFiles
 from PIL import Image
 
 from ..bundled.models import SAMPLE_PHOTO
+from ..model.caption_options import CaptionOptions
 from ..model.pictures.downloads import MAX_DOWNLOAD_BYTES
 from ..model.pictures.reading import read_picture
 from ..model.pipelines.captioning import GritCaptioningPipeline
@@ -59,7 +60,8 @@ def _caption(pipeline: GritCaptioningPipeline, content: bytes, given: str) -> Re
         [captions] = pipeline([picture], **{"min_confidence": 0, "keep_prefix": True} | options | SHOWN)
     except ValueError as error:
         return json_response({"error": str(error)}, 400)
-    return json_response({"captions": captions, "size": size, "preview": _preview(image)})
+    notes = pipeline.steering.idle_exclusions(CaptionOptions.of(options).exclude)
+    return json_response({"captions": captions, "size": size, "preview": _preview(image), "notes": notes})
 
 
 def create_app(model: Any, processor: Any, access: Access) -> FastAPI:

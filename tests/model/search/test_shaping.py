@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import pytest
@@ -7,131 +8,9 @@ from transformers import AutoConfig, pipeline
 from transformers_grit import GritTokenizer
 from transformers_grit.model.names.name_network import NO_TOKEN
 from transformers_grit.model.names.words import token_evidence
-from transformers_grit.model.search.editing import Editor
-from transformers_grit.model.search.english import with_plurals
-from transformers_grit.model.search.mentions import read_mention
+from transformers_grit.model.search.lexicon import Lexicon
+from transformers_grit.model.search.nouns import read_caption
 from transformers_grit.model.search.sentences import OPENING_WORDS, SMALL_WORDS
-from transformers_grit.model.search.shaping import Shaping
-
-
-def edit(marked, prefix="", fits=True, main_thing="", **options):
-    """Edits a caption in which "|" follows each word that the model takes for a possible end of a noun phrase."""
-    written = marked.replace("|", "").split()
-    tokenizer = GritTokenizer().with_words([*written, "dog", "daisy", "in"])
-    shaping = Shaping(**options)
-    mentions = [read_mention(mention, tokenizer, lambda _: fits) for mention in shaping.mention]
-    words = [{"word": word, "probability": 0.5, "box": {"xmin": index}} for index, word in enumerate(written)]
-    caption = {"generated_text": " ".join(written), "words": words}
-    noun_ends = [word.endswith("|") for word in marked.split()]
-    editor = Editor(shaping, prefix, mentions, main_thing, output_things=True)
-    editor.edit(caption, tokenizer, tokenizer.convert_tokens_to_ids(written), noun_ends)
-    return caption
-
-
-@pytest.mark.parametrize(
-    ("marked", "options", "expected"),
-    [
-        ("a man 's t shirt is n't red", {"sentence": True}, "A man's t-shirt isn't red."),
-        ("a black - and - white x ray", {"sentence": True}, "A black-and-white x-ray."),
-        ("", {"sentence": True, "trigger": "ohwx"}, "ohwx"),
-        ("a dog", {"trigger": "<S*>,\t"}, "<S*>,\ta dog"),
-        ("a dog", {"trigger": "a  PHOTO:", "sentence": True}, "a  PHOTO: A dog."),
-        (
-            "a man 's t shirt on grass",
-            {"prefix": "a man's T-shirt,", "keep_prefix": True},
-            "a man's T-shirt, on grass",
-        ),
-        ("a man 's hat", {"prefix": "a man's", "gender_neutral": True}, "a man 's hat"),
-    ],
-)
-def test_sentences_triggers_and_prefixes(marked, options, expected):
-    assert edit(marked, **options)["generated_text"] == expected
-
-
-@pytest.mark.parametrize(
-    ("marked", "mention", "expected"),
-    [
-        ("a black and white dog| runs| on grass", "Rex", "Rex runs on grass"),
-        ("a brown teddy bear| on a bed", "okapi", "a brown okapi on a bed"),
-        ("a close| up of a cat| on a bed", "ocelot", "a close up of an ocelot on a bed"),
-        ("two brown puppies| play", "Rex", "Rex and another brown puppy play"),
-        ("two dogs| play", ["Rex", "Bella"], "Rex and Bella play"),
-        ("two dogs| play", "collies", "two collies play"),
-        ("a group| of people| standing", "Anna", "Anna and other people standing"),
-        ("a man| and a woman| sit", ["Tom", "Anna", "Rex"], "Tom and Anna sit with Rex"),
-        ("a man| holding a small dog|", "Rex=dog", "a man holding Rex"),
-        ("a man| holding a dog|", ["sks dog", "in Paris"], "a man holding a sks dog in Paris"),
-        ("a dog| runs", ["dog", "Rex"], "a dog named Rex runs"),
-        ("a tall tower| at night", "the Eiffel Tower", "the Eiffel Tower at night"),
-        ("a phone| on a desk", "iPhone", "iPhone on a desk"),
-        ("", "okapi", "with an okapi"),
-    ],
-)
-def test_a_mention_takes_a_place_where_it_fits(marked, mention, expected):
-    assert edit(marked, mention=mention)["generated_text"] == expected
-
-
-@pytest.mark.parametrize(
-    ("marked", "options", "expected"),
-    [
-        ("A man| plays with a dog.|", {"mention": "dog"}, "A man plays with a dog."),
-        ("A man| plays with a dog.|", {"mention": ["Rex=dog", "in Paris"]}, "A man plays with Rex in Paris."),
-        ("A cat,| asleep.", {"mention": "ocelot"}, "An ocelot, asleep."),
-        ("Man| holds the girl's hat| for her.", {"gender_neutral": True}, "Person holds the child's hat for them."),
-        ("A dog| beside a woman.|", {"gender_neutral": True, "sentence": True}, "A dog beside a person."),
-        ("Jack-in-the-box, red.", {"prefix": "Jack", "sentence": True}, "Jack-in-the-box, red."),
-        ("a man| and a woman|", {"gender_neutral": True, "exclude": "people"}, "a person and another person"),
-    ],
-)
-def test_edits_keep_capitals_punctuation_and_exclusions(marked, options, expected):
-    assert edit(marked, **options)["generated_text"] == expected
-
-
-def test_a_name_does_not_split_a_typed_possessive():
-    caption = edit("a dog 's ball| rolls", prefix="a dog's", mention="Rex", keep_prefix=True)
-    assert caption["generated_text"] == "a dog's ball rolls with Rex"
-
-
-def test_things_have_no_punctuation():
-    assert edit("A girl's hat| on grass,| near a beach.|")["things"] == ["girl", "hat", "grass", "beach"]
-
-
-def test_a_capital_makes_a_known_word_a_name_unless_the_model_sees_that_thing():
-    assert edit("a dog| near a daisy|", mention="Daisy")["generated_text"] == "a dog near a Daisy"
-    assert edit("a dog| runs", mention="Daisy", fits=False)["generated_text"] == "Daisy runs"
-
-
-def test_a_label_replaces_what_the_photo_is_of():
-    caption = edit("a man| holding a guitar|", mention="oud", main_thing="guitar")
-    assert caption["generated_text"] == "a man holding an oud"
-
-
-def test_a_name_keeps_its_nouns_box_and_both_are_things():
-    caption = edit("a small dog| in a t shirt| playing tennis| in front| of a city| street|", mention="Rex")
-    assert caption["words"][0] == {"word": "Rex", "probability": 0.125, "box": {"xmin": 2}}
-    assert caption["things"] == ["Rex", "dog", "t-shirt", "tennis", "city street"]
-
-
-@pytest.mark.parametrize(
-    ("marked", "expected"),
-    [
-        ("a woman| holds her son| next to her", "a person holds their child next to them"),
-        ("a man| and a woman| sit", "two people sit"),
-        ("a young boy| and girl| play", "two young children play"),
-        ("men| and women| watch an old lady|", "people watch an old person"),
-        ("a man| in a cowboy hat| hugs a woman|", "a person in a cowboy hat hugs another person"),
-        ("a policeman| on a horse", "an officer on a horse"),
-    ],
-)
-def test_gender_is_not_guessed(marked, expected):
-    assert edit(marked, gender_neutral=True)["generated_text"] == expected
-
-
-@pytest.mark.parametrize(
-    "pair", ["dog dogs", "bus buses", "puppy puppies", "knife knives", "person people", "woman women"]
-)
-def test_plurals(pair):
-    assert set(pair.split()) <= with_plurals(pair.split()[0].upper())
 
 
 @pytest.mark.parametrize(
@@ -144,6 +23,11 @@ def test_plurals(pair):
         ({"mention": [" "]}, "1 to 200 characters"),
         ({"mention": list("abcde")}, "at most 4"),
         ({"mention": "red dogs", "exclude": "Dog"}, "both mentioned and excluded"),
+        ({"mention": "red dog", "exclude": "cat, dogs"}, "both mentioned and excluded"),
+        ({"num_beams": 1000, "max_new_tokens": 1024}, "product of beams and tokens is 1024000; the limit is 32768"),
+        ({"do_sample": True, "num_return_sequences": 1000, "max_new_tokens": 1024}, "product of beams and tokens"),
+        ({"num_beams": 16, "text": "dog " * 1000}, "product of beams and the prefix's tokens"),
+        ({"num_beams": 16, "max_new_tokens": 1024, "mention": "big red dog"}, "product of beams and tokens"),
         ({"mention": "Rex=okapi"}, "'okapi' must be a word of the model's vocabulary"),
         ({"mention": "red dog", "max_new_tokens": 1}, "more tokens than max_new_tokens"),
         ({"length": "long", "do_sample": True}, "need the beam search"),
@@ -200,6 +84,57 @@ def test_excluded_words_and_phrases_stay_out(captioner, pictures, options):
     first, second, *_ = words()
     assert first not in words(exclude=first.upper())
     assert (first, second) not in itertools.pairwise(words(exclude=f"{first} {second}"))
+    assert {first, second}.isdisjoint(words(exclude=f"{first}, {second};"))
+
+
+def test_exclusions_that_do_less_than_they_seem_to_are_named(captioner, pictures, caplog):
+    captioner(pictures[0], exclude=["dogs", "okapi", "grass dog"])
+    unknown, phrase = caplog.messages
+    assert unknown == "Excluding 'okapi' has no effect: the model has no such word."
+    assert "not its words: 'grass dog'" in phrase
+
+
+def test_a_name_needs_no_beam_search_unless_its_noun_is_given(captioner, pictures):
+    assert "Rex" in captioner(pictures[0], mention="Rex", do_sample=True)[0]["generated_text"]
+    with pytest.raises(ValueError, match="need the beam search"):
+        captioner(pictures[0], mention="Rex=dog", do_sample=True)
+
+
+@pytest.fixture(scope="module")
+def stylist(make_model, tiny_processor):
+    processor = copy.deepcopy(tiny_processor)
+    processor.tokenizer.add_tokens(["<long>"], special_tokens=True)
+    style = len(processor.tokenizer) - 1
+    model = make_model(vocab_size=style + 1, styles={"long": style})
+    model.generation_config.update(suppress_tokens=[0, 1, 2, 4, style], min_new_tokens=3, max_new_tokens=5)
+    return pipeline("image-to-text", model=model, processor=processor, device="cpu")
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"mention": "red dog"}])
+def test_a_learned_style_starts_from_its_token_and_has_plain_scores(stylist, pictures, options):
+    model, processor, prefixes = stylist.model, stylist.processor, ["", "two big"]
+    outputs = {"output_scores": True, "output_words": True, "min_confidence": 0}
+    found = stylist(pictures[:2], batch_size=2, text=prefixes, length="long", **outputs, **options)
+    for picture, prefix, [caption] in zip(pictures, prefixes, found, strict=False):
+        text, start = caption["generated_text"], len(prefix.split())
+        assert (text.startswith(prefix), options.get("mention", "") in text) == (True, True)
+        ids = torch.tensor([[model.config.styles["long"], *processor.tokenizer.encode(text)[1:]]])[:, : start + 6]
+        features = model.get_visual_features(**processor.image_processor(picture, return_tensors="pt"))
+        [log_probs] = token_evidence(model, features, ids).log_probs
+        assert caption["score"] == pytest.approx(log_probs[start:].sum().item(), abs=1e-3)
+        assert caption["confidence"] == pytest.approx(log_probs[start:].mean().exp().item(), abs=1e-4)
+        probabilities = [word["probability"] for word in caption["words"]]
+        assert probabilities == pytest.approx(log_probs[: len(text.split())].exp().tolist(), abs=1e-4)
+
+
+def test_only_a_length_that_the_model_has_not_learned_is_rewarded(stylist, pictures):
+    inputs = stylist.processor(images=pictures[0], text="<long>", return_tensors="pt")
+    [ids] = stylist.model.generate(**inputs)
+    assert ids[0] == stylist.model.config.styles["long"]
+    text = stylist.processor.decode(ids, skip_special_tokens=True)
+    assert stylist(pictures[0], length="long") == [{"generated_text": text}]
+    with pytest.raises(ValueError, match="need the beam search"):
+        stylist(pictures[0], length="short", do_sample=True)
 
 
 def test_a_long_caption_repeats_nothing_and_ends_in_time_with_its_plain_score(make_model, tiny_processor, pictures):
@@ -240,6 +175,13 @@ def test_a_model_with_names_is_led_to_a_mention_and_not_to_an_exclusion(make_mod
     assert copyable(exclude=[lead])[0] == NO_TOKEN
     model.name_network.is_familiar[:] = True
     assert copyable(mention=others[:1])[0] == NO_TOKEN
+
+
+def test_a_model_with_names_lists_only_those_as_things():
+    tokenizer = GritTokenizer().with_words(["a", "dog", "in", "the", "kitchen", "near", "toilet", "toilets", "trick"])
+    ids = tokenizer.encode("a dog trick near the kitchen toilets in a trick")
+    reading = read_caption(Lexicon(tokenizer), ids, torch.zeros(len(ids) - 1, len(tokenizer)), {"dog", "toilet"}, "")
+    assert [thing.name for thing in reading.things] == ["dog", "toilets", ""]
 
 
 def test_without_a_calibration_confidence_is_the_mean_probability(captioner, pictures):

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..network.fusion import GritVisualFeatures
 from ..network.region_detector import GritDetections
-from ..search.sentences import singulars
+from ..search.plurals import singular
 from .name_network import NO_TOKEN
 from .words import token_evidence
 
@@ -24,12 +24,13 @@ def tags(model: Any, tokenizer: Any, image: Tensor, count: int) -> list[dict[str
 
 def names_in(model: Any, tokenizer: Any, token_ids: Tensor) -> dict[int, int]:
     """The place of each token that is a name or a name's plural, and the index of that name."""
-    name_of = {token: index for index, token in enumerate(model.name_network.token_ids.tolist())}
+    known = [(index, token) for index, token in enumerate(model.name_network.token_ids.tolist()) if token != NO_TOKEN]
+    names = tokenizer.convert_ids_to_tokens([token for _, token in known])
+    index_of = {name: index for name, (index, _) in zip(names, known, strict=True)}
     found = {}
-    for place, token in enumerate(tokenizer.convert_ids_to_tokens(token_ids.tolist())):
-        forms = tokenizer.convert_tokens_to_ids([token, *singulars(token)])  # an unknown one is no name
-        if known := [name_of[form] for form in forms if form in name_of]:
-            found[place] = known[0]
+    for place, word in enumerate(tokenizer.convert_ids_to_tokens(token_ids.tolist())):
+        if (name := word if word in index_of else singular(word, index_of)) in index_of:
+            found[place] = index_of[name]
     return found
 
 

@@ -1,26 +1,36 @@
 """The `image-to-text` pipeline. Transformers 5 has none, and its successor refuses a picture without a prompt."""
 
+import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from ..caption_options import OPTION_NAMES, CaptionOptions
 from ..names.named_things import confidence_signs, locate, tags
 from ..names.words import TokenEvidence, describe_words, pixel_corners, token_evidence
+from ..network.fusion import GritVisualFeatures
+from ..network.region_detector import GritDetections
 from ..pictures.downloads import TIMEOUT_SECONDS
 from ..pictures.drawing import draw_words, preview_of
 from ..search.likelihood import log_probabilities
-from ..search.mentions import require_known_stand_in
-from ..search.shaping import SHAPING_OPTIONS, Shaping
-from ..search.steering import Steering
+from ..search.limits import check_search_size
+from ..search.mentions import require_known_stand_in, unsaid
+from ..search.neutral import GENDERED
+from ..search.steering import Generated, Steering
 from .base import GritPipeline, Results, without_dropout
 from .endpoint import answer_together, read_request
 from .inputs import encode_prefix, mentions_of, prefix_of, prepare
+from .placing import place_mentions
+from .shaped_text import finish_text, neutral_word, start_text
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_TAGS = 5
+SEARCH_SIZES = ("num_beams", "num_return_sequences", "max_new_tokens")
 
 
 class GritCaptioningPipeline(GritPipeline):
@@ -31,8 +41,8 @@ class GritCaptioningPipeline(GritPipeline):
     def __init__(self, model: Any, **kwargs: Any) -> None:
         if kwargs.get("processor") is None:
             raise ValueError("The pipeline needs the model's processor: pass processor=.")
+        self.steering = Steering(model, kwargs["processor"].tokenizer)
         super().__init__(model, **kwargs)
-        self.steering = Steering(self.model, self.processor.tokenizer)
 
     def __call__(self, inputs: Any = None, *, images: Any = None, **options: Any) -> Any:
         """Return `[{"generated_text": ...}]` for a picture, a list of those for a list, or else an iterator.
@@ -41,12 +51,9 @@ class GritCaptioningPipeline(GritPipeline):
             inputs: A path, URL, PIL image, array or data set row; or a list, data set or iterable of them.
             images: Another name for `inputs`.
             options: `batch_size`, `num_workers`, `timeout` (seconds for a URL), `text` or `prompt` (the start of the
-                caption; for a list of pictures also a list), `output_scores` (adds `"score"`), `output_words` (adds
-                `"words"`, each with its probability and box), `draw` (adds those and an `"image"` of them), and the
-                options of `generate`, directly or in `generate_kwargs`. A model with names also takes `output_tags`
-                (adds that many `"tags"`, each with its label and score) and `output_confidence` (adds
-                `"confidence"`, in 0..1). The fields of `Shaping` shape the text, and `output_things` adds the
-                `"things"` that it names. All may be given to `pipeline` too.
+                caption; for a list of pictures also a list), `draw` (adds the `"words"` and an `"image"` of their
+                boxes), the fields of `CaptionOptions`, and the options of `generate`, directly or in
+                `generate_kwargs`. All may be given to `pipeline` too.
         """
         inputs = self.pictures(inputs, images)
         for name in ("text", "prompt"):
@@ -90,22 +97,25 @@ class GritCaptioningPipeline(GritPipeline):
             raise ValueError(f"{', '.join(twice)} is given both directly and in generate_kwargs.")
         if text is not None and prompt is not None:
             raise ValueError("text and prompt are two names for the prefix; give one.")
-        self._check_outputs(options.get("output_tags"), options.get("output_confidence"))
-        for mention in Shaping.of(options | generate_kwargs).mention:  # so that a wrong one is reported at once
-            require_known_stand_in(mention, self.processor.tokenizer)
+        self._check(options | generate_kwargs)
         reading = {"prefix": prompt if text is None else text, "timeout": timeout, "draw": draw}
         reading = {name: value for name, value in reading.items() if value is not None}
         if "prefix" in reading:
             self._encode(reading["prefix"])  # so that a wrong one is reported before any picture is read
         return reading, options | generate_kwargs, {}
 
-    def _check_outputs(self, output_tags: Any, output_confidence: Any) -> None:
-        if output_tags is not None and (not isinstance(output_tags, int) or output_tags < 0):
-            raise ValueError(f"output_tags is the number of tags, not {output_tags!r}.")
-        if output_tags and not self.model.config.num_names:
+    def _check(self, given: dict[str, Any]) -> None:
+        """So that a wrong option is reported before any picture is read."""
+        check_search_size(**{name: given[name] for name in SEARCH_SIZES if given.get(name) is not None})
+        options = CaptionOptions.of(given)
+        if options.output_tags and not self.model.config.num_names:
             raise ValueError("Tags need a model with names, such as grit-small.")
-        if output_confidence and not self.model.config.confidence_head:
+        if options.output_confidence and not self.model.config.confidence_head:
             raise ValueError("A confidence needs a model that was calibrated for it, such as grit-small.")
+        for mention in options.mention:
+            require_known_stand_in(mention, self.steering.lexicon)
+        for note in self.steering.idle_exclusions(options.exclude):
+            logger.warning(note)
 
     def _encode(self, prefix: Any) -> list[int]:
         return encode_prefix(self.processor.tokenizer, prefix)
@@ -119,58 +129,58 @@ class GritCaptioningPipeline(GritPipeline):
             inputs["previews"] = [preview_of(picture)]
         return inputs | {"prefixes": [prefix if own_prefix is None else own_prefix], "mentions": [mentions_of(item)]}
 
-    def _forward(
-        self,
-        batch: dict[str, Any],
-        output_scores: bool = False,
-        output_words: bool = False,
-        output_tags: int = 0,
-        output_confidence: bool = False,
-        output_things: bool = False,
-        **options: Any,
-    ) -> dict[str, Any]:
-        shaping = Shaping.of(options)
-        options = {name: value for name, value in options.items() if name not in SHAPING_OPTIONS}
-        prefixes = [torch.tensor(self._encode(text), dtype=torch.long) for text in batch["prefixes"]]
-        prefix_lengths = torch.tensor([len(prefix) for prefix in prefixes], device=self.device)
-        if prefix_lengths.any():
-            options["input_ids"] = pad_sequence(prefixes, batch_first=True).to(self.device)
-            options["attention_mask"] = torch.arange(max(map(len, prefixes))).to(self.device) < prefix_lengths[:, None]
-        options |= {"return_dict_in_generate": True, "output_scores": False}  # there it means each step's scores
-
-        pixels = batch["pixel_values"], batch["pixel_mask"]
+    def _forward(self, batch: dict[str, Any], **given: Any) -> dict[str, Any]:
+        options = CaptionOptions.of(given | ({"output_words": True} if "previews" in batch else {}))
+        generate_kwargs = {name: value for name, value in given.items() if name not in OPTION_NAMES}
+        prefixes = [self._encode(text) for text in batch["prefixes"]]
+        mentions = [
+            unsaid(options.mentioning(own).mention, prefix)
+            for own, prefix in zip(batch["mentions"], batch["prefixes"], strict=True)
+        ]
         with without_dropout(self.model):
-            if output_words := output_words or "previews" in batch:
-                detects = self.model.config.uses_regions or self.model.config.word_locator
-                extracted, detections = self.model.extractor.features_and_detections(*pixels, detects)
-                features = self.model.get_visual_features(extracted_features=extracted)
-            else:
-                features = self.model.get_visual_features(*pixels)
-            editors = [
-                self.steering.editor(features, row, shaping.mentioning(own), prefix, output_things)
-                for row, (prefix, own) in enumerate(zip(batch["prefixes"], batch["mentions"], strict=True))
-            ]
-            features, sequences, scores = self.steering.generate(features, shaping, editors, **options)
-            by_picture = (len(prefixes), -1)
-            outputs: dict[str, Any] = {"sequences": sequences.unflatten(0, by_picture), "editors": editors}
-            if any(editor.needs_nouns for editor in editors):
-                outputs["noun_ends"] = self.steering.noun_ends(features, sequences).unflatten(0, by_picture)
-            if output_scores:
-                if scores is None:  # transformers' search keeps no such sum, and a length's rewards are in ours
-                    scores = self._new_log_probs(features, sequences, prefix_lengths).nansum(1)
-                outputs["scores"] = scores.unflatten(0, by_picture)
-            if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
-                outputs["emotion"] = emotion_logits.argmax(-1)
-            if output_words:
-                outputs |= self._word_evidence(features, detections, outputs["sequences"])
-                outputs |= {name: batch[name] for name in ("sizes", "previews") if name in batch}
-            if output_tags:
-                count = DEFAULT_TAGS if output_tags is True else output_tags
-                tokenizer = self.processor.tokenizer
-                assert features.image_embeddings is not None
-                outputs["tags"] = [tags(self.model, tokenizer, image, count) for image in features.image_embeddings]
-            if output_confidence or shaping.min_confidence is not None:
-                outputs["confidence"] = self._confidence(features, sequences, prefix_lengths).unflatten(0, by_picture)
+            features, detections = self._look(batch, options.output_words)
+            generated = self.steering.generate(features, prefixes, mentions, options, generate_kwargs)
+            outputs = self._about_captions(generated, prefixes, options) | self._about_pictures(features, options)
+            if options.output_words:
+                outputs |= self._word_evidence(generated.features, detections, outputs["sequences"])
+        outputs |= {"mentions": generated.mentions, "options": [options] * len(prefixes)}
+        return outputs | {name: batch[name] for name in ("prefixes", "sizes", "previews") if name in batch}
+
+    def _look(self, batch: dict[str, Any], needs_boxes: bool) -> tuple[GritVisualFeatures, GritDetections | None]:
+        pixels = batch["pixel_values"], batch["pixel_mask"]
+        if not needs_boxes:
+            return self.model.get_visual_features(*pixels), None
+        detects = self.model.config.uses_regions or self.model.config.word_locator
+        extracted, detections = self.model.extractor.features_and_detections(*pixels, detects)
+        return self.model.get_visual_features(extracted_features=extracted), detections
+
+    def _about_captions(
+        self, generated: Generated, prefixes: list[list[int]], options: CaptionOptions
+    ) -> dict[str, Any]:
+        """Each value is (pictures, captions, ...)."""
+        features, sequences = generated.features, generated.sequences
+        prefix_lengths = torch.tensor([len(prefix) for prefix in prefixes], device=self.device)
+        flat: dict[str, Any] = {"sequences": sequences}
+        if options.output_scores:
+            flat["scores"] = generated.scores
+            if generated.scores is None:
+                flat["scores"] = self._new_log_probs(features, sequences, prefix_lengths).nansum(1)
+        if options.output_confidence or options.min_confidence is not None:
+            flat["confidence"] = self._confidence(features, sequences, prefix_lengths)
+        outputs = {name: values.unflatten(0, (len(prefixes), -1)) for name, values in flat.items()}
+        if options.output_things or any(generated.mentions):
+            found, each = self.steering.read(features, sequences), len(sequences) // len(prefixes)
+            outputs["readings"] = [found[start : start + each] for start in range(0, len(found), each)]
+        return outputs
+
+    def _about_pictures(self, features: GritVisualFeatures, options: CaptionOptions) -> dict[str, Any]:
+        outputs: dict[str, Any] = {}
+        if (emotion_logits := self.model.get_emotion_logits(features)) is not None:
+            outputs["emotion"] = [self.model.config.emotions[index] for index in emotion_logits.argmax(-1).tolist()]
+        if options.output_tags and features.image_embeddings is not None:
+            count = DEFAULT_TAGS if options.output_tags is True else options.output_tags
+            tokenizer = self.processor.tokenizer
+            outputs["tags"] = [tags(self.model, tokenizer, image, count) for image in features.image_embeddings]
         return outputs
 
     def _word_evidence(self, features: Any, detections: Any, sequences: Tensor) -> dict[str, Tensor]:
@@ -204,33 +214,37 @@ class GritCaptioningPipeline(GritPipeline):
 
     def postprocess(self, outputs: dict[str, Any]) -> Results:
         """The captions of one picture, from outputs of one row."""
-        texts = self.processor.tokenizer.batch_decode(outputs["sequences"][0], skip_special_tokens=True)
-        captions: Results = [{"generated_text": text.strip()} for text in texts]
-        for index, caption in enumerate(captions):
-            if "scores" in outputs:
-                caption["score"] = outputs["scores"][0, index].item()
-            if "confidence" in outputs:
-                caption["confidence"] = outputs["confidence"][0, index].item()
-            if "tags" in outputs:
-                caption["tags"] = outputs["tags"][0]
-            if "emotion" in outputs:
-                caption["emotion"] = self.model.config.emotions[int(outputs["emotion"][0])]
-            if "log_probs" in outputs:
-                caption["words"] = self._words(outputs, index)
-            noun_ends = outputs["noun_ends"][0, index].tolist() if "noun_ends" in outputs else []
-            token_ids = outputs["sequences"][0, index].tolist()
-            outputs["editors"][0].edit(caption, self.processor.tokenizer, token_ids, noun_ends)
-            if "previews" in outputs:
-                caption["image"] = draw_words(outputs["previews"][0], caption["words"], outputs["sizes"][0][::-1])
-        return captions
+        picture = {name: values[0] for name, values in outputs.items()}
+        return [self._caption(picture, index) for index in range(len(picture["sequences"]))]
 
-    def _words(self, outputs: dict[str, Any], index: int) -> list[dict[str, Any]]:
-        [(height, width)] = outputs["sizes"]
+    def _caption(self, picture: dict[str, Any], index: int) -> dict[str, Any]:
+        options = picture["options"]
+        text = start_text(self.processor.tokenizer, picture["sequences"][index], picture["prefixes"], options)
+        things = place_mentions(text, picture["mentions"], picture["readings"][index]) if "readings" in picture else []
+        caption: dict[str, Any] = {"generated_text": finish_text(text, options)}
+        if "scores" in picture:
+            caption["score"] = picture["scores"][index].item()
+        if "confidence" in picture:
+            caption["confidence"] = picture["confidence"][index].item()
+        caption |= {name: picture[name] for name in ("tags", "emotion") if name in picture}
+        if "log_probs" in picture:
+            caption["words"] = text.words(self._words(picture, index))
+        if options.output_things:
+            things = [re.sub(GENDERED, neutral_word, thing) for thing in things] if options.gender_neutral else things
+            caption["things"] = list(dict.fromkeys(things))
+        if options.min_confidence is not None:
+            caption["needs_review"] = caption["confidence"] < options.min_confidence
+        if "previews" in picture:
+            caption["image"] = draw_words(picture["previews"], caption["words"], picture["sizes"][::-1])
+        return caption
+
+    def _words(self, picture: dict[str, Any], index: int) -> list[dict[str, Any]]:
+        height, width = picture["sizes"]
         attention, corners = None, None
-        if "boxes" in outputs:
-            attention, corners = outputs["attention"][0, index], pixel_corners(outputs["boxes"][0], width, height)
-        evidence = TokenEvidence(outputs["log_probs"][0, index], attention)
-        return describe_words(self.processor.tokenizer, outputs["sequences"][0, index], evidence, corners)
+        if "boxes" in picture:
+            attention, corners = picture["attention"][index], pixel_corners(picture["boxes"], width, height)
+        evidence = TokenEvidence(picture["log_probs"][index], attention)
+        return describe_words(self.processor.tokenizer, picture["sequences"][index], evidence, corners)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Write a model folder. Transformers' own method leaves the processor out."""

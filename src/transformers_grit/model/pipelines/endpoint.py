@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from ..caption_options import OPTION_NAMES, CaptionOptions
 from ..pictures.files import HEADER_BYTES, SIGNATURES, format_of, open_picture
 from ..pictures.reading import read_picture
-from ..search.shaping import SHAPING_OPTIONS, Shaping
 from .base import Results
 from .inputs import ResizedPicture
 
@@ -34,9 +34,8 @@ RANGES: dict[str, tuple[float, float]] = {  # whole bounds ask for a whole numbe
     "top_p": (0.01, 1.0),
     "output_tags": (0, 100),
 }
-SWITCHES = ("do_sample", "output_scores", "output_words", "output_confidence", "output_things")
 PREFIXES = ("text", "prompt")
-PARAMETERS = (*RANGES, *SWITCHES, *PREFIXES, *SHAPING_OPTIONS)
+PARAMETERS = tuple(dict.fromkeys([*RANGES, "do_sample", *PREFIXES, *OPTION_NAMES]))
 NESTED = ("generate_kwargs", "generation_parameters")  # transformers' name, and the Hub's
 
 
@@ -68,12 +67,12 @@ def checked_parameters(given: Any) -> dict[str, Any]:
             if type(value) not in (int, type(low)) or not low <= value <= high:
                 raise ValueError(f"{name} must be a {'whole ' * isinstance(low, int)}number from {low} to {high}.")
             parameters[name] = type(low)(value)
-        elif name in SWITCHES and not isinstance(value, bool):
+        elif name == "do_sample" and not isinstance(value, bool):
             raise ValueError(f"{name} must be true or false.")
         elif name in PREFIXES and (not isinstance(value, str) or len(value) > MAX_PREFIX_LENGTH):
             raise ValueError(f"{name} must be a string of at most {MAX_PREFIX_LENGTH} characters.")
     # The search keeps its beams once more for each word that it must write.
-    words = sum(len(mention.split()) for mention in Shaping.of(parameters).mention)
+    words = sum(len(mention.split()) for mention in CaptionOptions.of(parameters).mention)
     tokens = max(parameters.get(name, 20) for name in ("max_new_tokens", "max_length", "min_new_tokens", "min_length"))
     if parameters.get("num_beams", 5) * (words + 1) * tokens > MAX_BEAM_STEPS:
         raise ValueError(f"num_beams x (mentioned words + 1) x new tokens must be at most {MAX_BEAM_STEPS}.")

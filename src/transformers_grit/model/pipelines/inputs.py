@@ -12,8 +12,8 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from transformers import PreTrainedTokenizerBase
 from transformers.pipelines.pt_utils import KeyDataset
 
-from ..generation_grit import MAX_TOKENS
 from ..pictures.reading import as_list, is_undecoded, read_picture
+from ..search.limits import MAX_TOKENS
 
 MAX_PREFIX_CHARACTERS = 20 * MAX_TOKENS
 

@@ -8,22 +8,12 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
+from .plurals import singular
+
 # No caption ends with one of these.
 OPENING_WORDS = frozenset("a an the of at to and or with is are his her their its next".split())  # noqa: SIM905
 # Any caption may need one of these more than once.
 SMALL_WORDS = OPENING_WORDS | {"in", "on"}
-IRREGULAR_PLURALS = {
-    **{"men": "man", "women": "woman", "children": "child", "people": "person", "geese": "goose", "mice": "mouse"},
-    **{"knives": "knife", "leaves": "leaf", "shelves": "shelf", "wolves": "wolf", "calves": "calf", "feet": "foot"},
-}
-
-
-def singulars(word: str) -> list[str]:
-    """What `word` may be the plural of. Most of these are no words; look them up."""
-    if word in IRREGULAR_PLURALS:
-        return [IRREGULAR_PLURALS[word]]
-    endings = {"s": "", "es": "", "ies": "y"}
-    return [word.removesuffix(end) + new for end, new in endings.items() if word.endswith(end) and len(word) > 3]
 
 
 def word_rules(vocabulary: dict[str, int], free: Collection[int] = ()) -> dict[str, Any]:
@@ -36,7 +26,7 @@ def word_rules(vocabulary: dict[str, int], free: Collection[int] = ()) -> dict[s
     tokens_with: dict[str, set[int]] = defaultdict(set)
     for token, index in vocabulary.items():
         for word in set(token.lower().split()) - SMALL_WORDS:
-            tokens_with[next((stem for stem in singulars(word) if stem in vocabulary), word)].add(index)
+            tokens_with[singular(word, vocabulary)].add(index)
     return {
         "small": sorted({*free, *(vocabulary[word] for word in SMALL_WORDS & vocabulary.keys())}),
         "opening": sorted(vocabulary[word] for word in OPENING_WORDS & vocabulary.keys()),

@@ -68,6 +68,7 @@ async function captionAll(wanted) {
     else if (answer.captions) addPhoto(done, { file, options, ...answer }, file === viewed);
     else break;
   }
+  done[0]?.notes.forEach(report);
   if (answer.unknown_words) {
     const words = answer.unknown_words.map((word) => `“${word}”`).join(" or ");
     report(`The model doesn't know ${words}, so it can't start with that. Try it under “Must mention” or “Put first”.`);
