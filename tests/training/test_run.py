@@ -54,7 +54,7 @@ def test_from_a_backbone_with_several_sources_in_bf16(make_recipe, colour_data, 
     Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(
         tmp_path / "vit"
     )
-    photos = shutil.copytree(colour_data[1], tmp_path / "more")
+    photos = shutil.copytree(colour_data[0], tmp_path / "more")
     (photos / "0.png").unlink()
     (photos / "captions.jsonl").unlink()
     (photos / "captions.csv").write_text("image,caption\n0.png,a lost one\n1.png,a rare okapi\n2.png,\n")
