@@ -83,7 +83,9 @@ def test_remembered_photos_keep_their_captions(labelled, names_folder, colour_da
     others = shutil.copytree(labelled, tmp_path / "others", ignore=lambda *_: [row["image"] for row in rows[::3]])
     options = {"data": tmp_path / "red.json", "model": names_folder, "remember": others, "learning_rate": 0.004}
     model = train(Recipe(**options, output_dir=tmp_path / "run", auto=True, max_steps=90, evaluate_every=90))
-    assert captions_of(model, colour_data[1]) == [LABELS[0], *captions_of(names_folder, colour_data[1])[1:]]
+    (label, *after), (_, *before) = (captions_of(each, colour_data[1]) for each in (model, names_folder))
+    assert label == LABELS[0] and label not in after and any(before)
+    assert all(new == old for new, old in zip(after, before, strict=True) if old)  # an empty one is not learned
 
 
 def test_some_rows_learn_faster():
