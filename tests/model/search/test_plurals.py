@@ -31,10 +31,11 @@ def test_a_word_whose_singular_is_unknown_stays(word):
         *((phrase, {"person", "people"}) for phrase in ("person", "people")),
         ("sinks", {"sink"}),
         ("T-shirts", {"t shirt"}),
+        *((phrase, {"x-ray"}) for phrase in ("x ray", "X-rays", "ray")),
         ("okapi", set()),
     ],
 )
 def test_either_number_is_spelled_in_both(phrase, banned):
-    words = ["toilet", "toilets", "toilet paper", "person", "people", "sink", "t shirt"]
+    words = ["toilet", "toilets", "toilet paper", "person", "people", "sink", "t shirt", "x-ray"]
     lexicon = Lexicon(GritTokenizer().with_words(words))
     assert set(map(lexicon.text, lexicon.spellings(phrase))) == banned

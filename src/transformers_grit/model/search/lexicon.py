@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 from ..written_text import JOINER
@@ -26,9 +27,8 @@ class Lexicon:
         """For each word or phrase, the tokens that are it or contain it."""
         tokens = defaultdict(list)
         for token, text in self._texts.items():
-            words = text.split()
-            for start in range(len(words)):
-                for stop in range(start + 1, len(words) + 1):
+            for words in {tuple(text.split()), tuple(text.replace("-", " ").split())}:
+                for start, stop in combinations(range(len(words) + 1), 2):
                     tokens[" ".join(words[start:stop])].append(token)
         return dict(tokens)
 
