@@ -5,6 +5,7 @@ python benchmarks/library.py [--against OTHER_CHECKOUT] [--first-run]
 
 import argparse
 import io
+import itertools
 import json
 import os
 import subprocess
@@ -43,19 +44,18 @@ def arguments(photos: Path, kind: str) -> list[str]:
     return list(map(str, ["caption", photos, "--model", photos.with_name("model"), *output, *search]))
 
 
-def make_library(photos: Path, count: int, photo: bytes, is_finished: bool) -> None:
+def make_library(photos: Path, kind: str, count: int, photo: bytes, is_finished: bool) -> None:
     """A finished one has copies of what the command wrote for its first photo."""
     photos.mkdir()
     first, *others = (photos / f"IMG_{number:07}.jpg" for number in range(count))
     first.write_bytes(photo)
     if is_finished:
-        for kind in FORMATS:
-            app(arguments(photos, kind), standalone_mode=False)
+        app(arguments(photos, kind), standalone_mode=False)
     files = {path.name.removeprefix(first.stem): path.read_bytes() for path in photos.iterdir()}
     for path in others:
         for suffix, content in files.items():
             path.with_suffix(suffix).write_bytes(content)
-    if is_finished:
+    if is_finished and kind == "jsonl":
         row = json.loads((output := photos.with_suffix(".jsonl")).read_text())
         with output.open("a") as rows, Stamps(output) as stamps:
             for name in map(str, others):
@@ -87,12 +87,11 @@ def main() -> None:
         runs = [(Path(__file__).resolve().parents[1], count) for count in (args.files, 10 * args.files)]
         runs += [(args.against.resolve(), 10 * args.files)] if args.against and not args.first_run else []
         print("| checkout | photos | format | CPU seconds | peak MB |\n|---|---|---|---|---|")
-        for checkout, count in runs:
-            if not (photos := root / str(count)).exists():
-                make_library(photos, count, small.getvalue(), is_finished=not args.first_run)
-            for kind in FORMATS:
-                figures = measure(checkout, photos, kind, done=0 if args.first_run else count)
-                print(f"| {checkout.name} | {count:,} | {kind} | {figures} |", flush=True)
+        for kind, (checkout, count) in itertools.product(FORMATS, runs):
+            if not (photos := root / f"{kind}-{count}").exists():
+                make_library(photos, kind, count, small.getvalue(), is_finished=not args.first_run)
+            figures = measure(checkout, photos, kind, done=0 if args.first_run else count)
+            print(f"| {checkout.name} | {count:,} | {kind} | {figures} |", flush=True)
 
         photo.resize((4032, 3024)).save(root / "large.jpg", quality=90)
         readers = [Reader(GritImageProcessor(), reduce_jpegs=reduces) for reduces in (False, True)]

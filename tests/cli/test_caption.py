@@ -224,6 +224,8 @@ def test_keywords_are_the_confident_tags(grit, names_folder, monkeypatch):
     monkeypatch.setattr(captioning, "MIN_KEYWORD_SCORE", (tags[1]["score"] + tags[2]["score"]) / 2)
     assert not grit("caption", NAMES[0], "--model", names_folder, "--format", "xmp").error
     assert Xmp(Path(f"{NAMES[0]}.xmp").read_bytes()).texts(KEYWORDS) == [tag["label"] for tag in tags[:2]]
+    grit("caption", NAMES[0], "--model", names_folder, "--format", "xmp", "--overwrite", "--exclude", tags[0]["label"])
+    assert Xmp(Path(f"{NAMES[0]}.xmp").read_bytes()).texts(KEYWORDS) == [tags[1]["label"]]
 
 
 def test_flags_for_sidecars_and_a_lost_record(grit_caption, captioner):

@@ -14,6 +14,7 @@ from ..model.caption_options import CaptionOptions
 from ..model.pictures.drawing import LONG_SIDE, draw_words
 from ..model.pipelines.captioning import GritCaptioningPipeline
 from ..model.pipelines.inputs import ResizedPicture
+from ..model.search.neutral import GENDERED
 from .destination import Destination
 from .drawings import save_drawing
 from .finding import Item, is_address
@@ -111,7 +112,8 @@ def caption_job(
     settings = options.settings(model) | {"--mention-column": library.mention_column}
     open_output = partial(destination.open, records, settings)
     keywords = MAX_KEYWORDS if destination.takes_keywords and model.config.num_names else 0
-    run = partial(_rows_with_keywords if keywords else _rows, options.pipeline(model, processor, keywords))
+    pipeline = options.pipeline(model, processor, keywords)
+    run = partial(_rows_with_keywords, pipeline, options.caption) if keywords else partial(_rows, pipeline)
     job = Job(library, reader, run, batch_size, open_output)
     if library.drawings is not None:
         job.draw, reader.preview_side = partial(_draw, library.drawings), LONG_SIDE
@@ -128,10 +130,16 @@ def _rows(pipeline: Any, pictures: list[ResizedPicture]) -> list[Row]:
     return rows
 
 
-def _rows_with_keywords(pipeline: Any, pictures: list[ResizedPicture]) -> list[Row]:
+def _rows_with_keywords(pipeline: Any, options: CaptionOptions, pictures: list[ResizedPicture]) -> list[Row]:
+    """The confident tags, but none with a word that the caption may not have."""
+
+    def is_banned(label: str) -> bool:
+        return options.excludes(label) or (options.gender_neutral and re.search(GENDERED, label) is not None)
+
     rows = _rows(pipeline, pictures)
     for row in rows:
-        row["keywords"] = [tag["label"] for tag in row.pop("tags") if tag["score"] >= MIN_KEYWORD_SCORE]
+        labels = (tag["label"] for tag in row.pop("tags") if tag["score"] >= MIN_KEYWORD_SCORE)
+        row["keywords"] = [label for label in labels if not is_banned(label)]
     return rows
 
 

@@ -61,7 +61,7 @@ class CaptionOptions:
         for mention in self.mention:
             if len(mention.split()) > MAX_MENTION_WORDS:
                 raise ValueError(f"A mention has at most {MAX_MENTION_WORDS} words: {mention!r}.")
-            if any(_has(mention.partition("=")[0].lower(), phrase.lower()) for phrase in self.exclude):
+            if self.excludes(mention.partition("=")[0]):
                 raise ValueError(f"{mention!r} is both mentioned and excluded.")
 
     @classmethod
@@ -72,6 +72,9 @@ class CaptionOptions:
     def mentioning(self, more: str | Sequence[str]) -> "CaptionOptions":
         """With one picture's own mentions added."""
         return replace(self, mention=(*self.mention, *_strings("mention", more))) if more else self
+
+    def excludes(self, text: str) -> bool:
+        return any(_has(text.lower(), phrase.lower()) for phrase in self.exclude)
 
     def record(self) -> dict[str, Any]:
         """The settings that are stored beside a caption file."""
