@@ -1,6 +1,16 @@
 """The two modules that are exported. They run the package's own model and search, and only name their tensors.
 
 Every tensor has one row a picture. The encoder's outputs are exactly the decoder's inputs, but for `emotion`.
+
+    tokens                      (batch, beams, length), from `<bos>` on, best beam first; one longer each step
+    scores, finished            (batch, beams): the sum of a beam's log-probabilities, and whether it has ended
+    past_keys_N, past_values_N  (batch, heads, beams, max tokens + 1, head width): layer N's cache
+    parents, owners             (batch, beams) and (batch, beams, max tokens + 1): which of the cache a beam may see.
+                                They number the batch's rows, so a batch can't change during a search
+    SET_keys_N, SET_values_N    (batch, heads, features, head width), constant; SET is grid, regions, both or names
+    `COPIED_FEATURES`           constant: the names that a model may copy, and how well each word fits
+    emotion                     (batch), from the encoder of a model that has them: an index into `emotions`
+    done                        (batch), from the decoder
 """
 
 from typing import Any

@@ -1,6 +1,14 @@
 """Penn Treebank tokenisation as pycocoevalcap applies it, without the Java that pycocoevalcap needs for it.
 
-This describes what happens to the text that captions hold. The tests compare it with that program's output.
+This describes what happens to the text that captions hold. The tests compare it with that program's output, which it
+equals on all of Flickr8k's captions and Karpathy's test references. It differs on these:
+
+- A final "B." or "No." loses its full stop. There, that depends on how the next caption starts.
+- A carriage return is a space. There, it shifts every later caption to the wrong image.
+- HTML entities, tags with attributes, telephone numbers, "^_^", "C++", "'tis" and a bare "anti-" have no rule.
+- An abbreviation that `abbreviations.py` lacks loses its full stop.
+- A web or mail address that touches curly quotes or other signs may end sooner.
+- Rare signs, and the letters and marks of some scripts, go by their Unicode category.
 """
 
 # ruff: noqa: RUF001 (look-alike characters are the subject here)
