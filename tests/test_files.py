@@ -108,6 +108,7 @@ def test_a_link_stays_a_link(tmp_path):
         *((encoding, "Un café 犬 👍") for encoding in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
         ("utf-16-le", "a dog on the grass"),
         *(("cp1252", text) for text in ["a café", "un niño pequeño", "a dog’s ball", "Fußgänger", "5 €, 20 °C"]),
+        ("cp1252", "Um cão e uma maçã no chão"),
     ],
 )
 def test_text_reads_as_it_was_written(tmp_path, encoding, text, ascii_lines):
@@ -117,20 +118,25 @@ def test_text_reads_as_it_was_written(tmp_path, encoding, text, ascii_lines):
         assert file.read().endswith(f"a.jpg,{text}\n")
 
 
-@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize(("rows", "ascii_rows"), [(1, 0), (300, 0), (1, 500)])
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
         ("utf-8", "Собака"),
         ("cp1251", "Собака бежит по траве"),
         ("cp1253", "Ένας σκύλος τρέχει στο γρασίδι"),
+        ("cp1255", "שני ילדים משחקים בכדור בפארק. אישה יושבת על ספסל וקוראת ספר"),
+        ("cp1256", "كلب يركض على العشب في الحديقة"),
         ("cp932", "犬が芝生の上を走っています"),
+        ("cp932", "コーヒーカップ"),
+        ("cp950", "一隻狗在草地上奔跑"),
         ("gbk", "一个男人站在草地上拍照"),
         ("cp949", "개가 잔디 위를 달리고 있다"),
     ],
 )
-def test_other_scripts_read_as_they_were_written(tmp_path, encoding, text, rows):
-    written = "image,caption\n" + f"a.jpg,{text}\n" * rows
+def test_other_scripts_read_as_they_were_written(tmp_path, encoding, text, rows, ascii_rows):
+    plain = "b.jpg,a plain caption\n" * ascii_rows
+    written = "image,caption\n" + plain + f"a.jpg,{text}\n" * rows + plain * 2
     (tmp_path / "file").write_bytes(written.encode(encoding))
     with open_text(tmp_path / "file") as file:
         assert file.read() == written

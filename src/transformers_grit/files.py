@@ -20,7 +20,9 @@ from charset_normalizer import from_bytes
 
 logger = logging.getLogger(__name__)
 
-_COMMON_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gbk", "cp949", "cp950"]
+_NOT_LATIN = re.compile(rb"[\x80-\xff]{3,}|[\x81-\x83].")  # whole words of high bytes, or Shift JIS's kana
 _STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 # The thumbnails, snapshots and bins of Synology, QNAP, Windows, macOS and Linux.
 _SYSTEM_FOLDERS = {"@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@transcode"}
@@ -96,6 +98,19 @@ def _is_utf8(path: str | os.PathLike[str]) -> bool:
     return True
 
 
+def _evidence(content: bytes) -> tuple[bytes, list[str]]:
+    """What to show charset-normalizer, and the encodings that it may choose from.
+
+    Left to itself, it overlooks a few other lines among ASCII ones, and seldom takes Western text for Western.
+    """
+    if b"\0" in content or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content, _WIDE_ENCODINGS
+    lines = b"\n".join(line for line in content.splitlines() if not line.isascii())
+    high_bytes = len(lines) - len(lines.decode("ascii", "ignore"))
+    is_latin = 2 * (len(lines) - len(_NOT_LATIN.sub(b"", lines))) <= high_bytes
+    return lines, ["cp1252"] if is_latin else _OTHER_SCRIPTS
+
+
 def find_encoding(path: str | os.PathLike[str]) -> str:
     """UTF-8, or else the encoding that charset-normalizer finds. A code page is a guess, so a warning shows it.
 
@@ -104,11 +119,8 @@ def find_encoding(path: str | os.PathLike[str]) -> str:
     if _is_utf8(path):
         return "utf_8"
     with _open(path, "rb") as file:
-        content = file.read()
-    for candidates in (_COMMON_ENCODINGS, None):  # among all, a short Western text fits some rare code page best
-        if (match := from_bytes(content, steps=20, cp_isolation=candidates, enable_fallback=False).best()) is not None:
-            break
-    else:
+        content, candidates = _evidence(file.read())
+    if (match := from_bytes(content, cp_isolation=candidates, threshold=100, enable_fallback=False).best()) is None:
         raise ValueError(f"{path} is not text, or is in an encoding that can't be told. Save it as UTF-8.")
     if not match.encoding.startswith("utf"):
         line = next((line[:200] for line in str(match).splitlines() if not line.isascii()), "")
