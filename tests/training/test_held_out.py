@@ -98,3 +98,18 @@ def test_a_detector_is_not_trained_on_another_sources_validation_photos(
     train(DetectionRecipe(output_dir=tmp_path / "run", data=data, model=detector_folder, **options))
     assert {Path(path).stem for path in trained_on} == set(map(str, range(1, 24)))
     assert "left out of the training data: 1, such as" in caplog.text
+
+
+def test_a_releases_run_reads_its_data_as_the_release_did(make_recipe, colour_data, tmp_path):
+    texts, table = tmp_path / "texts", tmp_path / "table.csv"
+    texts.mkdir()
+    shutil.copy(colour_data[0] / "0.png", texts)
+    (texts / "0.txt").write_text("red\n\nsquare")
+    (texts / "0.png.txt").write_text("blue\n\ncircle")
+    rows = [(1, "one", "train"), (2, "two", "train"), (2, "two", "test")]
+    table.write_text("image,caption,split\n" + "".join(f"{colour_data[0]}/{n}.png,{c},{s}\n" for n, c, s in rows))
+    recipe = make_recipe(data=[texts, table])
+    assert list(CaptionCorpus.load(recipe).references()) == [["blue circle"], ["one"]]
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/run.json").write_text('{"format": 1}')
+    assert list(CaptionCorpus.load(recipe).references()) == [["red", "square"], ["one"], ["two"]]

@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 from datasets import Dataset, Image, IterableDataset, List, Value, concatenate_datasets, interleave_datasets
 
 from ..data import check_dataset, load_captions, load_split
+from ..data.captions.old_reading import OldCaptionSource
 from ..evaluation.batches import first_rows
 from .held_out import HeldOutPhotos
 from .recipe import Recipe
-from .run_folder import leaves_out_validation
+from .run_folder import is_old_run
 
 logger = logging.getLogger(__name__)
 
@@ -75,16 +76,20 @@ class CaptionCorpus:
 
     @classmethod
     def load(cls, recipe: Recipe) -> "CaptionCorpus":
+        is_old = is_old_run(recipe.output_dir)
+        data, validation_data = (
+            [OldCaptionSource(**source.model_dump()) if is_old else source for source in sources]
+            for sources in (recipe.data, recipe.validation_data)
+        )
         # All sources are opened before any is checked, so that a wrong path stops the run at once.
-        unsplit: dict[str, Any] = {"validation_size": 0} if recipe.validation_data else {}
+        unsplit: dict[str, Any] = {"validation_size": 0} if validation_data else {}
         opened = [
-            (source, load_captions(source, **(unsplit if source.validation_size is None else {})))
-            for source in recipe.data
+            (source, load_captions(source, **(unsplit if source.validation_size is None else {}))) for source in data
         ]
         for source, splits in opened:
             if "train" not in splits:
                 raise ValueError(f"{source.path} has no training split. It has: {', '.join(splits)}.")
-        validation = [(source, load_split(source, "validation")) for source in recipe.validation_data] or [
+        validation = [(source, load_split(source, "validation")) for source in validation_data] or [
             (source, splits["validation"]) for source, splits in opened if "validation" in splits
         ]
         named = [(f"{source.path} (train)", splits["train"]) for source, splits in opened]
@@ -102,7 +107,7 @@ class CaptionCorpus:
             part if isinstance(part, Dataset) else used
             for (_, part), used in zip(validation, validation_parts, strict=True)
         )
-        held_out = HeldOutPhotos.of(whole, leaves_out_validation(recipe.output_dir))
+        held_out = HeldOutPhotos.of(whole, is_enforced=not is_old)
         train_parts = [held_out.removed_from(part, name) for name, part in named]
         return cls(joined(train_parts), joined(validation_parts) if validation_parts else None, train_parts, held_out)
 

@@ -27,7 +27,7 @@ from .initial_model import with_image_options
 from .loop import Task
 from .objective import Objective
 from .recipe import DetectionRecipe, Stage
-from .run_folder import leaves_out_validation
+from .run_folder import is_old_run
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class DetectionTraining:
                 "A detector's features can be cached only for a timm or transformers backbone other than Swin, and "
                 "a model.image_size of fixed height and width."
             )
-        held_out = HeldOutPhotos.of(data.validation.values(), leaves_out_validation(recipe.output_dir))
+        held_out = HeldOutPhotos.of(data.validation.values(), is_enforced=not is_old_run(recipe.output_dir))
         return cls(recipe, accelerator, data, held_out.removed_from(data.train, "the training data"), model, processor)
 
     def data_digest(self) -> str:

@@ -52,10 +52,10 @@ class Progress:
     stale: int = 0
 
 
-def leaves_out_validation(folder: str | Path) -> bool:
-    """False only for a run that an earlier release began, which may have validation photos in its training data."""
+def is_old_run(folder: str | Path) -> bool:
+    """Whether release 0.1 began it. It keeps the data that it began with, any validation photos included."""
     run_file = Path(folder).expanduser() / RUN_FILE
-    return not run_file.is_file() or LEAVES_OUT_VALIDATION in json.loads(run_file.read_bytes())
+    return run_file.is_file() and LEAVES_OUT_VALIDATION not in json.loads(run_file.read_bytes())
 
 
 def _lasting(value: Any) -> Any:
@@ -103,7 +103,7 @@ def claim_run_folder(folder: Path, identity: dict[str, Any], accelerator: Accele
             raise FileExistsError(f"A run is training in {folder} right now.") from None
         for left_by_a_kill in folder.glob(".model.*.partial"):
             shutil.rmtree(left_by_a_kill)
-        mark = {LEAVES_OUT_VALIDATION: True} if leaves_out_validation(folder) else {}
+        mark = {} if is_old_run(folder) else {LEAVES_OUT_VALIDATION: True}
         with new_file(folder / RUN_FILE) as scratch:
             scratch.write_text(json.dumps({"format": FORMAT, **identity, **mark}, indent=2), encoding="utf-8")
     try:

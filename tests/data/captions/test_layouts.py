@@ -239,6 +239,16 @@ def test_json_keyed_by_a_photos_stem_or_path(write, tmp_path, shows, key, first)
     assert shows(rows[1]["image"], "b.jpg")
 
 
+@pytest.mark.parametrize(("name", "content"), [("a.txt", "corrected"), ("c.csv", "image,caption\na.jpg,corrected\n")])
+def test_json_keyed_by_stems_gives_way_to_other_captions_unless_it_is_named(write, tmp_path, name, content, caplog):
+    write(name, content, ["a.jpg"])
+    for keyed in ("meta_cap.json", "meta_lat.json"):
+        write(keyed, {"a": {"caption": "merged earlier"}})
+    assert load_split(tmp_path, "train")["captions"] == [["corrected"]]
+    assert "meta_cap.json lies beside other captions" in caplog.text
+    assert load_split(tmp_path / "meta_cap.json", "train")["captions"] == [["merged earlier"]]
+
+
 def test_caption_files_beside_photos_on_a_nas(write, tmp_path, captions_by_id, caplog):
     write("a.caption", "a dog", ["a.jpg", "@eaDir/a.jpg/SYNOPHOTO_THUMB_M.jpg"])
     write("#recycle/captions.csv", "image,caption\nold.jpg,binned\n", ["#recycle/old.jpg"])

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...files import walk
-from ..common.annotations import Annotations, identify
+from ..common.annotations import Annotations, identify, is_keyed_by_stem
 from ..common.columns import ColumnNames, NotCaptionsError
 from ..common.discovery import SHARD_SUFFIXES, data_files, split_of
 from ..common.photos import clean_name, is_photo_name, path_endings, photo_beside
@@ -58,6 +58,10 @@ def find_captions(path: Path, layout: str | None, names: ColumnNames, encoding: 
             if file.path == path:
                 raise
             unread.append(str(error))
+    keyed = [part for part in parts if path.is_dir() and is_keyed_by_stem(part.annotations.file)]
+    if keyed and (keyed != parts or parquet or tar or (layout is None and sidecars.exist())):
+        unread += [f"{part.annotations.file.path} lies beside other captions." for part in keyed]
+        parts = [part for part in parts if part not in keyed]
     if parts:
         unread += [f"{file} lies beside other annotations." for file in parquet[:1]]
         return Found(_one_set_a_split(parts, path, unread), unread=unread)

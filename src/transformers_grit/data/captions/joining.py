@@ -67,16 +67,19 @@ def caption_features(*, integer_ids: bool, emotions: bool, domain: bool) -> Feat
 
 
 def join_records(
-    records: Iterable[Record], *, photos: Dataset | None = None, sort: bool = False
+    records: Iterable[Record], *, photos: Dataset | None = None, sort: bool = False, allow_overlap: bool = False
 ) -> dict[str, Dataset]:
     """One data set a split, with images in order of first mention, or by key if `sort`.
 
-    `photos` is the `image` column that row numbers in the records point into.
+    `photos` is the `image` column that row numbers in the records point into. Unless `allow_overlap`, a
+    validation or test photo is left out of `train`.
     """
     with scratch_folder() as scratch, closing(sqlite3.connect(scratch / "join.db")) as database:
         join = _Join(database, sort)
         try:
             join.insert(records)
+            if not allow_overlap:
+                join.keep_held_out_photos_from_training()
             splits = {split: join.to_dataset(split, photos) for split in join.splits()}
         except sqlite3.OperationalError as error:
             raise OSError(f"Cannot write in {scratch} ({error}); free some space or set HF_DATASETS_CACHE.") from None
@@ -108,7 +111,6 @@ class _Join:
         for split, key in self.database.execute(orphans):
             self.reports[split].add(NO_PHOTO, f"image id {key}")
         self._refuse_repeated_ids()
-        self._keep_held_out_photos_from_training()
 
     def _usable(self, records: Iterable[Record]) -> Iterator[Record]:
         outside: set[str] = set()
@@ -139,7 +141,7 @@ class _Join:
                 "Give each photo its own id, or set `id_column` to a column that does."
             )
 
-    def _keep_held_out_photos_from_training(self) -> None:
+    def keep_held_out_photos_from_training(self) -> None:
         shared = """FROM images WHERE split = 'train' AND typeof(image) = 'text'
                     AND image IN (SELECT image FROM images WHERE split IN ('validation', 'test'))"""
         self.reports["train"].add(HELD_OUT, *(image for (image,) in self.database.execute(f"SELECT image {shared}")))

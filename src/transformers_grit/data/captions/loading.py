@@ -75,8 +75,9 @@ def load_split(
 
 
 def _as_source(source: CaptionSource | str | os.PathLike[str], options: dict[str, Any]) -> CaptionSource:
-    fields = source.model_dump() if isinstance(source, CaptionSource) else {"path": source}
-    return CaptionSource.model_validate(fields | options)
+    if isinstance(source, CaptionSource):
+        return source.model_validate(source.model_dump() | options)
+    return CaptionSource.model_validate({"path": source} | options)
 
 
 def _as_requested(dataset: Dataset | IterableDataset, split: str, source: CaptionSource) -> Dataset | IterableDataset:

@@ -14,6 +14,7 @@ from ..common.splits import UNSPLIT
 from ..common.tables import Tables, is_saved_dataset, open_hub, open_saved, open_shards
 from .discovery import Part, downloaded_shard, find_captions, listed_split, listed_splits
 from .joining import join_records
+from .old_reading import OldCaptionSource, old_sidecar_records
 from .sidecars import Sidecars
 from .source import CaptionSource
 from .streams import join_streams
@@ -39,16 +40,18 @@ def read_source(source: CaptionSource, only: str | None) -> tuple[Tables, Column
     if found.shards:
         tables = open_shards(found.shards, path, source.streaming)
         return _read_tables(tables, names, location.photo_roots(found.shards[0]), source)
+    is_old = isinstance(source, OldCaptionSource)
     if not found.parts:
         _warn_unused(source, [*COLUMN_OPTIONS, "images"], "each photo has a text file of its own")
-        return join_records(Sidecars(path).records(source.encoding), sort=True), None
+        records = old_sidecar_records(path, source.encoding) if is_old else Sidecars(path).records(source.encoding)
+        return join_records(records, sort=True), None
     parts = [part for part in found.parts if part.split == only] or found.parts
     logger.info("Reading %s", ", ".join(f"{part.annotations.file.path} ({part.annotations.layout})" for part in parts))
     if all(part.annotations.columns is None for part in parts):
         layouts = {part.annotations.layout for part in parts}
         _warn_unused(source, ["id_column"] if "coco" in layouts else COLUMN_OPTIONS, "its layout fixes that")
     records = (record for part in parts for record in _part_records(part, location))
-    return join_records(records), parts[0].annotations.columns
+    return join_records(records, allow_overlap=is_old), parts[0].annotations.columns
 
 
 def _warn_unused(source: CaptionSource, options: Sequence[str], reason: str) -> None:
@@ -66,7 +69,8 @@ def _read_tables(
     if any(isinstance(table, IterableDataset) for table in tables.values()):
         return join_streams(tables, columns, roots, origin), columns
     records = table_records(tables, columns, PhotoFinder(roots).find, origin)
-    return join_records(records, photos=embedded_photos(tables, columns) if columns.embedded else None), columns
+    photos = embedded_photos(tables, columns) if columns.embedded else None
+    return join_records(records, photos=photos, allow_overlap=isinstance(source, OldCaptionSource)), columns
 
 
 def _part_records(part: Part, location: Location) -> Iterator[Record]:

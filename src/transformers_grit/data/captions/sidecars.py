@@ -17,7 +17,7 @@ from ..common.text import TextFile
 
 logger = logging.getLogger(__name__)
 
-_SUFFIXES = (".txt", ".caption", ".TXT", ".CAPTION")
+SUFFIXES = (".txt", ".caption", ".TXT", ".CAPTION")
 _PHOTOS = re.compile(r"(?:image|img|photo|picture|pic|jpe?g)s?", re.IGNORECASE)
 _TEXTS = re.compile(r"(?:text|txt|caption|description|prompt)s?", re.IGNORECASE)  # YOLO's `labels/` holds boxes
 
@@ -46,7 +46,7 @@ class Sidecars:
         places = (folder, *self._twins(folder, _PHOTOS, _TEXTS))
         stems = (name, name.rpartition(".")[0])
         return filter(
-            os.path.isfile, (f"{at}{os.sep}{stem}{end}" for at in places for stem in stems for end in _SUFFIXES)
+            os.path.isfile, (f"{at}{os.sep}{stem}{end}" for at in places for stem in stems for end in SUFFIXES)
         )
 
     def has_photo(self, text: str) -> bool:
@@ -72,7 +72,7 @@ class Sidecars:
             split = _split_of(name) if has_splits else UNSPLIT
             if is_photo_name(name) and not _is_raw_twin(entry.path):
                 yield self._record(entry.path, name, split, encoding)
-            elif name.endswith(_SUFFIXES) and not self.has_photo(entry.path):
+            elif name.endswith(SUFFIXES) and not self.has_photo(entry.path):
                 yield Record(split, "", entry.path, [])
         if skipped:
             logger.warning(

@@ -91,6 +91,11 @@ def _is_keyed_by_photo(file: TextFile) -> bool:
     return False
 
 
+def is_keyed_by_stem(file: TextFile) -> bool:
+    """As kohya's JSON may be, and also any other JSON that tells something of each photo."""
+    return file.is_document and _is_keyed_by_photo(file) and not is_photo_name(next(json_members(file))[0])
+
+
 def _keyed_row(key: str, value: Any) -> Row:
     if isinstance(value, dict):
         fields = fold_keys(value)

@@ -17,7 +17,7 @@ PHOTO_SUFFIXES = (*PICTURE_SUFFIXES, *RAW_SUFFIXES)
 COCO_NAME = re.compile(r"COCO_[a-z]+\d{4}_(\d{12})\.\w+$")
 
 _PHOTO_FOLDER = re.compile(r"image|img|photo|(?<![a-z])pic|jpe?g|wikiart|flicke?r|^data$", re.IGNORECASE)
-# Whole names only: the folder above "textures" or "label-test" holds strangers' files.
+# Whole names only: the folder above "textures" or "label-test" holds unrelated files.
 _ANNOTATION_FOLDER = re.compile(
     r"(annos?|annots?|(.+[-_ ])?annotations?|captions?|(flickr.+_)?texts?|labels?|meta(data)?|splits?)"
     r"([-_ ]?(train|val|test|datasets|v?\d))*",
