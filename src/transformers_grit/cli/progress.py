@@ -3,7 +3,8 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import typer
 from rich.console import Console
@@ -37,11 +38,18 @@ def main_speaks(processes: Processes) -> Processes:
     return processes
 
 
+@contextmanager
+def _without_pillows_warnings() -> Iterator[None]:
+    """They name no file, and a failure is reported anyway."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
+
 def run_job(job: Job, processes: Processes, title: str) -> None:
     """Pictures that fail are named as they come, and are an error at the end."""
     failures, console = 0, Console(stderr=True)
-    with warnings.catch_warnings(), job.start(processes) as (total, done, outcomes):
-        warnings.filterwarnings("ignore", module="PIL")  # they name no file, and a failure is reported anyway
+    with _without_pillows_warnings(), job.start(processes) as (total, done, outcomes):
         is_long = total > job.batch_size
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         # Rich would move piped results to the bar's stream.

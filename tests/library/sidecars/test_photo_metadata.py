@@ -58,6 +58,7 @@ def test_exif_and_iptc_fill_in_where_xmp_is_silent(name, program, write_sidecars
         *(("a.jpg", tag) for tag in ["XMP:Description-de", "EXIF:ImageDescription", "IPTC:Caption-Abstract"]),
         *(("a.jpg", tag) for tag in ["EXIF:UserComment", "EXIF:XPComment", "Comment"]),
         *[("a.png", "PNG:Description"), ("a.webp", "XMP:Description"), ("a.dng", "EXIF:ImageDescription")],
+        *((name, "XMP:Description") for name in ["a.gif", "a.jp2", "a.tif", "a.avif"]),
     ],
 )
 def test_a_persons_description_stays_and_the_alt_text_can_be_filled_alone(name, tag, program, write_sidecars):
@@ -79,7 +80,14 @@ def test_a_description_after_a_pngs_pixels_is_seen(write_sidecars):
     assert write_sidecars("xmp", "a dog") == []
 
 
-@pytest.mark.parametrize("text", ["OLYMPUS DIGITAL CAMERA   ", "SONY DSC", "Acme", "Acme Z9", "DCIM\\100GOPRO"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("OLYMPUS DIGITAL CAMERA   ", "SONY DSC", "Acme", "Acme Z9", "DCIM\\100GOPRO", "GEDSC DIGITAL CAMERA"),
+        *("SAMSUNG CSC", "<Digimax S600 / Kenox S600>", "VLUU L200  / Samsung L200", "dav", "sdr_vivid"),
+        *("IMG_0042.JPG", "Processed with VSCO with a6 preset", "Maker:0x4c,Date:2017-8-23,Ver:4"),
+    ],
+)
 def test_a_cameras_boilerplate_is_no_description(text, write_sidecars):
     exif = Image.Exif()
     exif.update({Base.ImageDescription: text, Base.Make: "ACME CORP.", Base.Model: "Z9"})
@@ -88,6 +96,21 @@ def test_a_cameras_boilerplate_is_no_description(text, write_sidecars):
     for caption in ("a dog", "a cat"):
         write_sidecars("xmp", caption, overwrite=True)
         assert sidecar().texts(DESCRIPTION) == sidecar().texts(EXIF_DESCRIPTION) == [caption]
+
+
+@pytest.mark.parametrize("text", ["Dav", "My digital camera", "Jo's new Acme", "IMG_0042 is sharper"])
+def test_words_that_are_like_boilerplate_are_a_description(text, write_sidecars):
+    exif = Image.Exif()
+    exif.update({Base.ImageDescription: text, Base.Make: "ACME CORP."})
+    PICTURE.save("a.jpg", exif=exif)
+    assert write_sidecars("xmp", "a dog") == []
+
+
+def test_a_phones_binary_comment_is_no_description(write_sidecars):
+    exif = Image.Exif()
+    exif.get_ifd(IFD.Exif)[Base.UserComment] = b"\n\0\0\0JKJK'\x03\x12\xf8\x0f FAFA"
+    PICTURE.save("a.jpg", exif=exif)
+    assert write_sidecars("xmp", "a dog") == ["a.jpg"]
 
 
 def test_an_exported_pictures_edits_and_stale_orientation_are_not_applied_again(write_sidecars):

@@ -10,16 +10,22 @@ from .xmp import Xmp
 WRITTEN = "grit:Written"
 
 MAKERS = (
-    "agfaphoto|apple|canon|casio|dji|fujifilm|gopro|hp|huawei|kodak|konica|leica|lg|minolta|moultrie|nikon|olympus"
-    "|panasonic|pentax|ricoh|samsung|sanyo|sigma|sony|vivitar"
+    "agfaphoto|apple|benq|canon|casio|dji|epson|fujifilm|gopro|hasselblad|hp|huawei|jvc|kodak|konica|kyocera|leica|lg"
+    "|minolta|motorola|moultrie|nikon|nokia|olympus|oneplus|oppo|panasonic|pentax|polaroid|ricoh|samsung|sanyo|sigma"
+    "|sony|toshiba|vivitar|xiaomi"
 )
 NAMES_A_MAKER = re.compile(rf"\b({MAKERS})\b", re.IGNORECASE)
+# The modes that Huawei's and Honor's phones write, in lower case.
+PHONE_MODES = "dav|sdr|hdr|rhdr|mde|cof|edf|btr|bty|fbt|rpt|ptr|nor|oznor|ozedf|dig|qrf|rbt|smacap_Bright"
 CAMERAS_TEXT = re.compile(
-    rf"(({MAKERS}) )*(digital (still |game )?camera|camera pictures|dsc)|<[^<>]*samsung[^<>]*>|dcim[\\/]\S*"
-    r"|exif.jpeg.\w+|default|binary comment|user comments?|screenshot|created with (the )?gimp|[?\ufffd]+",
+    rf"(({MAKERS}) |(?-i:[A-Z]+ (?=DIGITAL)))*(digital (still ?|game )?camera|camera pictures|dsc|csc|exif jpeg)"
+    rf"|(?-i:({PHONE_MODES})(_\w+)?|Back Camera|Front Camera|My beautiful picture)|maker:.*,date:.*,ver:.*"
+    r"|<[^<>]*(samsung|digimax|kenox)[^<>]*>|(vluu|kenox|digimax) .*/ ?samsung .*|dcim[\\/]\S*|exif.jpeg.\w+"
+    r"|(img|dsc[nf]?|pict|dji|gopr)_?\d{4,}(\.\w+)?|default|binary comment|user comments?|screenshot|[?\ufffd]+"
+    r"|created with (the )?gimp|processed with vsco(cam)?( with \S+ preset)?|lead technologies inc\. v[\d.]+",
     re.IGNORECASE,
 )
-FILLERS = {"digital", "still", "camera", "image", "picture"}
+FILLERS = {"digital", "still", "camera", "image", "picture", "corporation", "corp", "co", "ltd", "inc"}
 # Programs leave their name or their settings in a file's comment.
 PROGRAMS_TEXT = re.compile(
     r"^(creator: |lav[cf]\d|applemark|lead technologies|intel\(r\)|acd systems|u-lead|handmade software|file source: "

@@ -20,6 +20,8 @@ from ..finding import is_raw
 
 PNG_SIGNATURE_BYTES = 8
 PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"eXIf")
+XMP_IS_UNREAD = ("GIF", "JPEG2000", "PSD")  # by Pillow
+XMP_START, XMP_END = b"<x:xmpmeta", b"</x:xmpmeta>"
 PHOTOSHOP_IPTC = 0x0404
 EXIV2_GROUPS = ("Image", "Photo", "GPSInfo")
 LARGEST_EXIF_VALUE = 8000  # all of them must fit in one segment of a JPEG
@@ -48,6 +50,8 @@ def _blocks_of(image: Any, file: IO[bytes]) -> Blocks:
     if image.format == "PNG":
         _add_late_chunks(image, file)
     xmp = image.info.get("xmp") or image.info.get("XML:com.adobe.xmp") or _raw_profile(image, "xmp")
+    if not xmp and image.format in XMP_IS_UNREAD:
+        xmp = _scanned_xmp(file)
     blocks = Blocks(xmp.encode() if isinstance(xmp, str) else bytes(xmp), {}, {}, {}, image.info)
     with suppress(*DAMAGE):
         exif = Image.Image.getexif(image)  # a PNG's own method would decode the picture
@@ -57,6 +61,14 @@ def _blocks_of(image: Any, file: IO[bytes]) -> Blocks:
     with suppress(*DAMAGE):
         blocks.iptc.update(IptcImagePlugin.getiptcinfo(_png_iptc(image) or image) or {})
     return blocks
+
+
+def _scanned_xmp(file: IO[bytes]) -> bytes:
+    """XMP is stored as plain text, so that it can be found without knowing the format."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = content.find(XMP_START)
+        end = content.find(XMP_END, max(start, 0))
+        return content[start:end] + XMP_END if 0 <= start < end else b""
 
 
 def _add_late_chunks(image: Image.Image, file: IO[bytes]) -> None:

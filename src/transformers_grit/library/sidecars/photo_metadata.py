@@ -146,6 +146,8 @@ def _decoded(value: Any, source: Any) -> str:
         if code == b"UNICODE":  # in either byte order: the high bytes are the more alike
             return body.decode("utf-16-be" if len(set(body[::2])) < len(set(body[1::2])) else "utf-16-le", "replace")
         value = body if code in (b"ASCII", b"JIS", b"") else value
+        if re.search(rb"[\x01-\x08\x0e-\x1a]", value):  # some phones keep binary data there
+            return ""
     if type(value) is str and source != "comment":  # Pillow has read it as Latin-1
         value = value.encode("latin-1", "replace")
     if not isinstance(value, bytes):
