@@ -132,15 +132,17 @@ def test_training_outlives_a_hub_that_is_down(hub, recipe, tmp_path, monkeypatch
     assert hub.commits == ["End of training"]
 
 
-@pytest.mark.parametrize("way", ["command", "model", "pipeline"])
-def test_private_sends_nothing_to_a_public_repository(way, hub, grit, tiny_folder):
+@pytest.mark.parametrize("way", ["command", "model", "pipeline", "pipeline as remote code"])
+def test_private_sends_nothing_to_a_public_repository(way, hub, grit, tiny_folder, monkeypatch):
     hub.repos[REPO] = {}
+    if "remote" in way:  # which lacks the package's own method
+        monkeypatch.delattr("transformers_grit.model.pipelines.base.GritPipeline.push_to_hub")
     if way == "command":
         assert "is public, so nothing was sent" in grit("push", tiny_folder, REPO, "--private").error
     else:
         source = pipeline("image-to-text", model=tiny_folder)
         with pytest.raises(ValueError, match="is public, so nothing was sent"):
-            (source if way == "pipeline" else source.model).push_to_hub(REPO, private=True)
+            (source.model if way == "model" else source).push_to_hub(REPO, private=True)
     assert (hub.repos, hub.objects) == ({REPO: {}}, {})
 
 

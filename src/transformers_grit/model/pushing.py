@@ -1,4 +1,4 @@
-"""Two corrections to transformers' pushes, for the model and its processors."""
+"""Two corrections to transformers' pushes, for the model, its processors and its pipelines."""
 
 import os
 from pathlib import Path

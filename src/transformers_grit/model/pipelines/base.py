@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from transformers import Pipeline
 from transformers.pipelines.pt_utils import PipelineDataset, PipelineIterator
 
+from ..pushing import GritPushMixin
 from .inputs import collate, in_pipeline_form
 
 Results = list[dict[str, Any]]  # of one picture
@@ -42,7 +43,7 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-class GritPipeline(Pipeline):
+class GritPipeline(GritPushMixin, Pipeline):
     """Every output of a subclass's `_forward` has one row a picture."""
 
     _load_processor = False
