@@ -27,12 +27,12 @@ MAX_NAME_LENGTH = 100
 BATCH_SIZE = 32
 # Comments, and HTML that holds no name.
 NO_NAMES = re.compile(r"<!--.*?(?:-->|\Z)|<(head|title|script|style|h[1-6]|th)\b.*?(?:</\1>|\Z)", re.DOTALL | re.I)
-COMMENT = re.compile(r"(?:^|\s)(?:#|//).*")
+COMMENT = re.compile(r"(?:^[;%]|(?:^|\s)(?:#|//)).*")
 HTML_TAG = re.compile(r"</?(?:a|b|i|p|em|strong|span|code|ul|ol|li|br|div|table|tbody|tr|td|body|html)\b[^<>]*>", re.I)
-LIST_MARK = re.compile(r"^(?:[-+•]\s*|[*>\N{EN DASH}]\s+|\d+[.):]\s+)*(?:\[[ xX]\]\s+)?")
+LIST_MARK = re.compile(r"^(?:[-+•](?!-)\s*|[*>\N{EN DASH}]\s+|\d+[.):]\s+)*(?:\[[ xX]\]\s+)?")
 LINK = re.compile(r"^\[([^\]]*)\]\(\S*\)$")
 RULE = re.compile(r"[-=*_~ ]{3,}|```\w*")
-NOT_IN_A_NAME = re.compile(r"[,;\t<>*|\[\]{}=`~]|:[\s/]|\s[-\N{EN DASH}\N{EM DASH}]\s|^\W+$")
+NOT_IN_A_NAME = re.compile(r"[,;\t<>*|\[\]{}=`~]|:[\s/]|\s[-\N{EN DASH}\N{EM DASH}]\s|^\W+$|^--")
 COLUMN_TITLES = ("name", "names", "label", "labels", "class", "classes", "species", "category", "categories")
 
 

@@ -242,8 +242,9 @@ def test_a_list_of_names_reads_as_people_save_it(tmp_path, encoding):
         "<h1>Birds</h1>\n<ul>\n<!-- of\nNew Zealand -->\n<li><b>kea</b></li>\n<li>takahe&nbsp;</li>\nweka<br>\n</ul>",
         "name\nkea\ntakahe\n-----\nweka",
         "names:\n  0: kea\n  1: 'takahe'\n  2: weka",
+        "; birds\nkea\n% flightless\ntakahe\nweka",
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_headings_markup_and_comments_are_no_names(tmp_path, text):
     (tmp_path / "names.txt").write_text(text)
@@ -256,7 +257,10 @@ def test_headings_markup_and_comments_are_no_names(tmp_path, text):
         ("\n", "no names"),
         ("x" * 999, str(MAX_NAME_LENGTH)),
         *((f"kea\n{line}", "one name a line, but line 2") for line in ["fern, moss", "| fern |", '["fern"]', "???"]),
-        *((f"kea\n{line}", "line 2") for line in ["fern - a plant", "<li>fern</li><li>moss</li>", "<x>fern</x>"]),
+        *(
+            (f"kea\n{line}", "line 2")
+            for line in ["fern - a plant", "-- ferns", "<li>fern</li><li>moss</li>", "<x>fern</x>"]
+        ),
     ],
     ids=lambda value: value[:30],
 )

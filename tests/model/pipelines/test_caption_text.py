@@ -36,6 +36,7 @@ def shaped(written, prefix="", mentions=(), **options):
         ("an american flag is on its tvs by the eiffel tower", "An American flag is on its TVs by the Eiffel Tower."),
         ("two asians eat turkey", "Two Asians eat turkey."),
         ("iphone on a desk", "iPhone on a desk."),
+        ("a darth vader on a harley davidson", "A Darth Vader on a Harley Davidson."),
         ("A cat, asleep!", "A cat, asleep!"),
         ("", ""),
     ],

@@ -65,7 +65,7 @@ class GritCaptioningPipeline(GritPipeline):
         return super().__call__(inputs, **options)
 
     def answer(self, request: Any) -> Results:
-        """Answer a stranger's `{"inputs": ..., "parameters": {...}}`. Unlike a call, it opens no path or URL."""
+        """Answer an untrusted `{"inputs": ..., "parameters": {...}}`. Unlike a call, it opens no path or URL."""
         return answer_together(self, [read_request(request, self.processor.image_processor)])[0]
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """Hugging Face's image-to-text protocol, for `grit serve` and for the `handler.py` of Inference Endpoints.
 
-Requests come from strangers. A string is only ever base64, and a parameter must be one of those listed here.
+Requests are untrusted. A string is only ever base64, and a parameter must be one of those listed here.
 """
 
 import base64

@@ -1,7 +1,5 @@
 """Words that keep their capitals, for models that write in lower case. Model-labelled, from caption vocabularies."""
 
-import re
-
 _NAMES = """
 Africa, African, Alaska, America, American, Amish, Arabic, Asia, Asian, Atlantic, Australia, Australian, Bengal,
 Brazilian, Britain, British, Buddhist, California, Canada, Canadian, Caribbean, Caucasian, Chinese, Christian, Danish,
@@ -20,6 +18,6 @@ Davidson, Hello Kitty, Honda, iPad, iPhone, iPod, Lego, Louis Vuitton, Lufthansa
 Nike, Nintendo, Nokia, Pepsi, Red Sox, Samsung, Segway, Sony, Sooners, Starbucks, Tabasco, Toyota, Vespa, Volkswagen,
 Wii, Xbox, Yamaha, Yankees, 3D, ATM, ATV, BBQ, BMX, CD, CRT, DJ, DVD, GPS, I, MP3, PC, QR, RV, SUV, TV, USB, VCR
 """
-PROPER_NAMES = {name.lower(): name for name in re.split(r",\s+", _NAMES.strip())}
+PROPER_NAMES = {name.lower(): name for name in " ".join(_NAMES.split()).split(", ")}
 # The longest first, and each with its plural.
 PROPER_NAME = rf"\b({'|'.join(sorted(PROPER_NAMES, key=len, reverse=True))})(?=(?:(?<=\w\w)s)?\b)"
