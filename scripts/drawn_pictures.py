@@ -76,7 +76,9 @@ class Sheet:
 def bar_chart(sheet: Sheet) -> list[str]:
     count, axes, lies = sheet.chance.randint(3, 8), sheet.chart(), sheet.chance.random() < 0.4
     draw = axes.barh if lies else axes.bar
-    draw(range(count), sheet.numbers.uniform(5, 99, count), color=INKS[sheet.ink], tick_label=sheet.words(count).split())
+    draw(
+        range(count), sheet.numbers.uniform(5, 99, count), color=INKS[sheet.ink], tick_label=sheet.words(count).split()
+    )
     bars = f"{sheet.ink} {'horizontal' if lies else 'vertical'} bars"
     long = f"a bar chart with {NUMBERS[count]} {bars} of different lengths and labelled axes"
     return [f"a bar chart with {sheet.ink} bars", f"a bar chart with {bars}", long]
@@ -88,7 +90,11 @@ def line_chart(sheet: Sheet) -> list[str]:
     for ink in inks:
         axes.plot(sheet.numbers.normal(size=steps).cumsum(), color=INKS[ink], marker=marker * (steps < 50))
     lines = f"a {sheet.ink} line" if len(inks) == 1 else f"{' and '.join(inks)} lines"
-    return ["a line chart", f"a line chart with {lines}", f"a line chart with {lines} rising and falling along an axis"]
+    return [
+        "a line chart",
+        f"a line chart with {lines}",
+        f"a line chart with {lines} rising and falling along an axis",
+    ]
 
 
 def pie_chart(sheet: Sheet) -> list[str]:
@@ -116,9 +122,14 @@ def histogram(sheet: Sheet) -> list[str]:
 def table(sheet: Sheet) -> list[str]:
     rows, columns = sheet.chance.randint(4, 18), sheet.chance.randint(3, 6)
     cells = [[sheet.words(), *sheet.numbers.integers(0, 5000, columns - 1)] for _ in range(rows)]
-    header, margin = [sheet.chance.choice(["#dddddd", "#9cc3f0", "#b5dfb0", "white"])] * columns, sheet.chance.random() / 9
+    header, margin = (
+        [sheet.chance.choice(["#dddddd", "#9cc3f0", "#b5dfb0", "white"])] * columns,
+        sheet.chance.random() / 9,
+    )
     labels, box = sheet.words(columns).split(), (margin, margin, 1 - 2 * margin, 1 - 2 * margin)
-    sheet.page().table(cells, colLabels=labels, colColours=header, bbox=box, edges=sheet.chance.choice(["closed", "B"]))
+    sheet.page().table(
+        cells, colLabels=labels, colColours=header, bbox=box, edges=sheet.chance.choice(["closed", "B"])
+    )
     long = "a table with a header row above several rows of words and numbers"
     return ["a table of numbers", "a table with rows and columns of numbers", long]
 

@@ -11,6 +11,7 @@ from drawn_pictures import drawn_pictures
 from PIL import Image, ImageOps, ImageStat
 
 from transformers_grit.data import load_split
+from transformers_grit.training.styles import ORDINARY_WORDS
 
 Row = tuple[str, list[str]]
 
@@ -78,5 +79,10 @@ def write_wide_data(data: Path, folder: Path) -> None:
     for name, picture, captions in (*drawn_pictures(sentences), *faded_copies(rows["wide"] + rows["more-coco"])):
         picture.save(folder / f"{name}.webp", quality=85)
         rows["made"].append((f"{name}.webp", captions))
+    for name in ("coco", "flickr8k"):  # so that the short and the long style are each one writer's
+        ordinary = (
+            (path, [text for text in texts if len(text.split()) in ORDINARY_WORDS]) for path, texts in rows[name]
+        )
+        rows[f"{name}-ordinary"] = [(path, texts) for path, texts in ordinary if texts]
     for name, own in rows.items():
         write_rows(folder / f"{name}.jsonl", own)

@@ -12,6 +12,8 @@ from .pushing import GritPushMixin
 from .written_text import written_text_tokenizer
 
 SPECIAL_TOKENS = {"unk_token": "<unk>", "pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>"}
+# In a model that has learned these lengths, such a caption starts with its token in place of `<bos>`.
+STYLE_TOKENS = {"short": "<short>", "long": "<long>"}
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character counts as a word.
 UNSPACED_SCRIPTS = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
@@ -43,6 +45,10 @@ VOWEL_SOUND = (
     r"(?:hour|hono|honest|heir|herb|suv|rv|mp3|x ray|8"
     r"|(?!uni[cfostv]|u[bkrst][aeiou]|ufo|usb|eu|ewe|one\b)[aeiou])"
 )
+_ENGLISH_WRITING = (
+    (rf" (?=(?:{_CLITIC}|n't)\b)", ""),
+    (rf"(?<!\S)a(?= (?i:{VOWEL_SOUND}))", "an"),
+)
 
 
 def _word_level(vocab: Mapping[str, int], unk: str, infers_articles: bool) -> Tokenizer:
@@ -67,7 +73,7 @@ def _word_level(vocab: Mapping[str, int], unk: str, infers_articles: bool) -> To
             decoders.WordPiece(prefix="\0", cleanup=False),  # joins with spaces; no word has this prefix
             decoders.Fuse(),
             decoders.Replace(Regex(f"(?<=[{UNSPACED_SCRIPTS}]) (?=[{UNSPACED_SCRIPTS}])"), ""),
-            *[decoders.Replace(Regex(rf"(?<!\S)a(?= (?i:{VOWEL_SOUND}))"), "an")] * infers_articles,
+            *(decoders.Replace(Regex(pattern), text) for pattern, text in _ENGLISH_WRITING if infers_articles),
         ]
     )
     return tokenizer
@@ -86,9 +92,9 @@ class GritTokenizer(GritPushMixin, TokenizersBackend):
 
     Args:
         vocab: The words in id order, or a mapping to their ids. It must hold the four special tokens. An entry may
-            be a phrase, such as "fire hydrant".
+            be a phrase, such as "fire hydrant", or with `infers_articles` a compound, such as "t-shirt".
         infers_articles: Whether "an" is read as "a", and written wherever the next word asks for it. A model then
-            need not know a copied name in order to get its article right.
+            need not know a copied name in order to get its article right. `'s` and `n't` then join their word too.
         as_written: Whether text keeps its case, punctuation and spacing instead; see `written_text.py`.
     """
 
@@ -122,10 +128,13 @@ class GritTokenizer(GritPushMixin, TokenizersBackend):
         )
         self.infers_articles, self.as_written = infers_articles, as_written
         switches = {"infers_articles": infers_articles, "as_written": as_written}
+        if styles := [token for token in STYLE_TOKENS.values() if token in vocab]:
+            kwargs["extra_special_tokens"] = list(dict.fromkeys([*kwargs.get("extra_special_tokens", ()), *styles]))
         super().__init__(**kwargs | {name: True for name, is_on in switches.items() if is_on})
         if not as_written:
             # An added token is written as it is read, in lower case. A phrase with capitals is only written.
-            self.add_tokens([token for token in vocab if " " in token.strip() and token == token.lower()])
+            phrase = re.compile(r"\S +\S|[a-z]-[a-z]" if infers_articles else r"\S +\S")
+            self.add_tokens([token for token in vocab if phrase.search(token) and token == token.lower()])
 
     def split_words(self, text: str) -> list[str]:
         """The words of `text`, known to the vocabulary or not."""

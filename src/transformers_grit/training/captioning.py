@@ -30,14 +30,17 @@ from .objective import Objective
 from .recipe import Recipe, Stage
 from .remembering import photos_to_remember, with_captions
 from .rewards import CiderReward, RewardBySource
+from .styles import with_styles
 from .validation import Validation, caption_rows, report_change, score_validation, validate
 
 
-def _collate(collator: CaptionCollator, cache: FeatureCache | None, rows: Sequence[Row]) -> Batch:
-    batch = collator(with_features(rows, cache))
+def _collate(
+    collator: CaptionCollator, cache: FeatureCache | None, styles: dict[str, int] | None, rows: Sequence[Row]
+) -> Batch:
+    batch = collator(with_features(rows, cache)) | {"references": [row["captions"] for row in rows]}
     is_wordless = (batch["labels"] != IGNORE_INDEX).sum(1) <= 2  # such as "?!", which would teach it to say nothing
     batch["labels"][is_wordless, 1:] = IGNORE_INDEX
-    return batch | {"references": [row["captions"] for row in rows]}
+    return with_styles(batch, styles) if styles else batch
 
 
 @dataclass
@@ -141,7 +144,7 @@ class CaptionTraining:
             train = joined([train, self.remembered])
             if cache is not None:
                 cache.following = self._cache(stage, self.remembered)
-        collate = partial(_collate, collator, cache)
+        collate = partial(_collate, collator, cache, self.model.config.styles)
         batches = TrainingBatches.of_stage(train, collate, stage, seed, self.accelerator, self.recipe.num_workers)
         cache = self._cache(stage, corpus.validation)
         evaluate = partial(

@@ -11,6 +11,7 @@ from .corpus import CaptionCorpus
 from .initial_model import with_image_options
 from .names import count_tokens, is_untaught, mark_familiar
 from .recipe import Recipe, Stage
+from .styles import fit_styles
 from .vocabulary import TokenCounts, adapt_vocabulary, choose_tokenizer, use_token_ids, widest_beam
 from .word_meanings import start_from_meanings
 from .written_vocabulary import fit_word_rules
@@ -41,6 +42,7 @@ def fit_to_corpus(
             fit_word_rules(model.generation_config, tokenizer, corpus.captions())
     else:
         tokenizer = adapt_vocabulary(model, processor, corpus.captions(), **vocabulary.model_dump()).tokenizer
+    tokenizer = fit_styles(model, tokenizer, recipe.learn_lengths)
     if model.name_network is not None and not recipe.lora:  # an adapter holds no buffers
         uses = count_tokens(tokenizer, corpus.captions())
         mark_familiar(model.name_network, uses)

@@ -53,9 +53,9 @@ def move_names(model: Any, new_ids: dict[int, int]) -> None:
 
 
 def draw_leads(network: Any, image_embeddings: Tensor, input_ids: Tensor, share: float) -> Tensor:
-    """The name in each caption that fits its image best, for `share` of those that open with it; else `NO_LEAD`.
+    """The name in each caption that fits its image best, for `share` of those where it is the main thing.
 
-    `input_ids` have no `<bos>`.
+    The others get `NO_LEAD`. `input_ids` have no `<bos>`.
     """
     is_used = torch.isin(network.token_ids, input_ids).nonzero()[:, 0]
     if not len(is_used):
@@ -64,4 +64,5 @@ def draw_leads(network: Any, image_embeddings: Tensor, input_ids: Tensor, share:
     logits = network.match(image_embeddings, network.embeddings[is_used]).masked_fill(~contains, -torch.inf)
     best = is_used[logits.argmax(1)]
     is_subject = (input_ids[:, :SUBJECT_PLACES] == network.token_ids[best, None]).any(1)
+    is_subject |= contains.any(1) & (best == network.match(image_embeddings).argmax(1))  # "a painting of a ray"
     return best.where(is_subject & (torch.rand(len(input_ids), device=input_ids.device) < share), NO_LEAD)

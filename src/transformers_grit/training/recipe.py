@@ -326,6 +326,7 @@ class Recipe(RunOptions):
     data: Annotated[Sources, Field(min_length=1)]
     validation_data: Sources = []
     vocabulary: VocabularyOptions = VocabularyOptions()
+    learn_lengths: bool = False
     auto: bool = False
     lora: Annotated[int, Field(gt=0, strict=True)] | None = None
     remember: Location | None = None

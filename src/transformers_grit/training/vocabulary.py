@@ -120,7 +120,7 @@ def use_token_ids(model: Any, tokenizer: Any) -> None:
 
 
 @torch.no_grad()
-def _move_rows(model: Any, old: Any, new: Any) -> None:
+def move_rows(model: Any, old: Any, new: Any) -> None:
     old_ids, new_ids = old.get_vocab(), new.get_vocab()
     sources = {index: old_ids[token] for token, index in new_ids.items() if token in old_ids}
     sources |= {getattr(new, f"{role}_id"): getattr(old, f"{role}_id") for role in SPECIAL_TOKENS}
@@ -163,7 +163,7 @@ def adapt_vocabulary(
         captions = list(captions)  # they may be read twice
     chosen = choose_tokenizer(processor.tokenizer, captions, mode, min_count, tokenizer, as_written)
     if chosen.get_vocab() != processor.tokenizer.get_vocab():
-        _move_rows(model, processor.tokenizer, chosen)
+        move_rows(model, processor.tokenizer, chosen)
         use_token_ids(model, chosen)
     if getattr(chosen, "as_written", False):
         fit_word_rules(model.generation_config, chosen, captions)

@@ -106,10 +106,10 @@ def copyable(features: GritVisualFeatures, captions: int) -> tuple[Tensor, Tenso
     return states.repeat_interleave(captions // len(lead), 0), token_ids.repeat_interleave(captions // len(lead), 0)
 
 
-def embed_names(embeddings: Tensor, input_ids: Tensor, features: GritVisualFeatures, bos_token_id: int) -> Tensor:
-    """The tokens' `embeddings`, where an image's names stand for themselves and `<bos>` announces the lead."""
+def embed_names(embeddings: Tensor, input_ids: Tensor, position_ids: Tensor, features: GritVisualFeatures) -> Tensor:
+    """The tokens' `embeddings`, where an image's names stand for themselves and the first token announces the lead."""
     states, token_ids = copyable(features, len(input_ids))
     is_name = input_ids[..., None] == token_ids[:, None]
     embeddings = torch.where(is_name.any(-1, keepdim=True), is_name.to(states.dtype) @ states * COPY_SCALE, embeddings)
-    announces = (input_ids == bos_token_id) & (token_ids[:, :1] != NO_TOKEN)
+    announces = (position_ids == 0) & (token_ids[:, :1] != NO_TOKEN)
     return embeddings + announces[..., None] * states[:, :1]

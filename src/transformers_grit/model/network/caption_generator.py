@@ -128,7 +128,7 @@ class GritCaptionGenerator(nn.Module):
     def embed(self, input_ids: Tensor, position_ids: Tensor, features: GritVisualFeatures) -> Tensor:
         embeddings = self.embed_tokens(input_ids)
         if self.config.num_names:
-            embeddings = embed_names(embeddings, input_ids, features, self.config.bos_token_id)
+            embeddings = embed_names(embeddings, input_ids, position_ids, features)
         return embeddings + self.embed_positions(position_ids).to(embeddings.dtype)
 
     def forward(
