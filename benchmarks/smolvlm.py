@@ -1,21 +1,24 @@
-"""Our captioner beside SmolVLM, on the same photos in one run: quality, and photos a second.
+"""Our captioner beside SmolVLM, on the same pictures in one run: their speed, and sheets on which to judge them blind.
 
-python benchmarks/smolvlm.py data/coco data/things --images 50
+python benchmarks/smolvlm.py data --sheets sheets/
+
+The folder is that of truth.py. Each picture's two captions are in a random order, which sheets/key.json gives away.
 """
 
 import argparse
+import json
+import random
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 
 import torch
-from naming import HEADER, cells, read_things
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor, pipeline
+from truth import draw_sheets, read_wide, sample
 
-from transformers_grit.data import load_split
 from transformers_grit.hub.loading import load_captioner
-from transformers_grit.metrics import CiderD, ptb_tokenize
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Describe this image in one short sentence."
@@ -23,7 +26,7 @@ Captioner = Callable[[list[Image.Image]], list[str]]
 
 
 def ours(name: str) -> Captioner:
-    model, processor = load_captioner(name, "cpu")
+    model, processor = load_captioner(name, "cpu", "float32")
     captioner = pipeline("image-to-text", model=model, processor=processor, device="cpu")
     return lambda photos: [best["generated_text"] for [best] in captioner(photos, batch_size=len(photos))]
 
@@ -43,19 +46,23 @@ def smolvlm() -> Captioner:
     return caption
 
 
+def disguised(caption: str) -> str:
+    """Its first sentence, without the capitals and the stock opening that would give its model away."""
+    text = caption.lower().partition(". ")[0].removesuffix(".")
+    return text.removeprefix("in this image ").removeprefix("we can see ").removeprefix("i can see ")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="captioned photos, whose validation split is used")
-    parser.add_argument("things", type=Path, help="as for naming.py")
-    parser.add_argument("--model", default="grit-small")
-    parser.add_argument("--images", type=int, default=50, help="of each")
-    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sheets", type=Path, required=True, help="a folder to write")
+    parser.add_argument("--model", default="grit-wide")
+    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--batch-size", type=int, default=10)
     args = parser.parse_args()
-    dataset, count = load_split(args.data, "validation"), args.images
-    paths, names = read_things(args.things)
-    photos = [photo.convert("RGB") for photo in [*dataset[:count]["image"], *map(Image.open, paths[:count])]]
-    references = [[ptb_tokenize(caption) for caption in own] for own in dataset["captions"]]
-    scorer = CiderD.from_references(references)  # so few photos would give poor document frequencies
+    wide = read_wide(args.data)
+    pictures = [wide[index] for index in sample(args.images, len(wide))]
+    photos = [Image.open(picture.path).convert("RGB") for picture in pictures]
 
     captioners = {args.model: ours(args.model), "SmolVLM": smolvlm()}
     captions: dict[str, list[str]] = {name: [] for name in captioners}
@@ -65,16 +72,18 @@ def main() -> None:
     for start in range(0, len(photos), args.batch_size):  # in turns, so that a busy moment slows both
         for name, caption in captioners.items():
             began = time.perf_counter()
-            captions[name] += caption(photos[start : start + args.batch_size])
+            captions[name] += map(disguised, caption(photos[start : start + args.batch_size]))
             seconds[name] += time.perf_counter() - began
 
-    print(f"| {count} + {count} photos | CIDEr | {HEADER} | speed |\n|{'---|' * 6}")
+    chance = random.Random(0)
+    orders = [chance.sample(list(captioners), 2) for _ in pictures]
+    draw_sheets(args.sheets, pictures, [[captions[name][row] for name in order] for row, order in enumerate(orders)])
+    (args.sheets / "key.json").write_text(json.dumps(orders))
+    print(f"| {len(photos)} pictures | words | speed |\n|---|---|---|")
     for name, own in captions.items():
-        ciders = scorer.score(list(map(ptb_tokenize, own[:count])), list(map(scorer.prepare, references[:count])))
-        row = [f"{100 * sum(ciders) / count:.1f}", cells(own[count:], names[:count])]
-        print(f"| {name} | {' | '.join(row)} | {seconds['SmolVLM'] / seconds[name]:.1f} |")
-    for pair in list(zip(*captions.values(), strict=True))[:: max(count // 5, 1)]:
-        print(*pair, sep=" / ")
+        print(
+            f"| {name} | {fmean(len(text.split()) for text in own):.1f} | {seconds['SmolVLM'] / seconds[name]:.1f} |"
+        )
 
 
 if __name__ == "__main__":
