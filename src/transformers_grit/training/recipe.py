@@ -317,6 +317,8 @@ class Recipe(RunOptions):
         validation_data: The same. By default each source's validation split, or some of its images. Validation photos
             are left out of training.
         vocabulary: How the captions change the model's words.
+        learn_lengths: Learn `--length short` and `long` from the captions of under 7 and over 11 words. The default
+            caption is then learned from the rest.
         auto: Choose the model, the vocabulary and the stages' keys from the data, where they are not set. It is on
             when no recipe is given.
         lora: Train an adapter of this rank.

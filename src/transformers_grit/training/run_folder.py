@@ -29,7 +29,7 @@ LOCK_FILE = ".lock"
 LEAVES_OUT_VALIDATION = "leaves_out_validation"
 PROGRESS_FILE = "progress.json"
 # The path of a bundled model holds a digest, which changes with each version of the package.
-BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-(mini|small)$)")
+BUNDLE_DIGEST = re.compile(r"[0-9a-f]{16}(?=[/\\]grit-\w+$)")
 
 
 @dataclass
