@@ -52,6 +52,7 @@ extras["dev"] = [
     *extras["serve"],
     *extras["export"],
     "hypothesis",
+    "matplotlib>=3.8",  # scripts/ draws training pictures
     "mypy",
     "omegaconf",
     "playwright",

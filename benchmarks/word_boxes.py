@@ -1,6 +1,6 @@
 """How often an object word's box lies on a true box of its class, and how often the object is not there at all.
 
-python benchmarks/word_boxes.py data/coco/annotations/instances_val.json data/coco/images --model grit-small
+python benchmarks/word_boxes.py data/coco/annotations/instances_val.json data/coco/images --model grit-wide
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("instances", type=Path, help="a COCO instances file")
     parser.add_argument("images", type=Path)
-    parser.add_argument("--model", default="grit-small")
+    parser.add_argument("--model", default="grit-wide")
     parser.add_argument("--limit", type=int, help="the number of photos")
     args = parser.parse_args()
     coco = json.loads(args.instances.read_bytes())

@@ -9,21 +9,21 @@ from pathlib import Path
 
 from transformers import AutoProcessor
 
-from transformers_grit import GritForCaptioning, grit_mini, grit_small
+from transformers_grit import GritForCaptioning, grit_mini, grit_small, grit_wide
 from transformers_grit.training import Recipe, train
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("data", help="an annotation file, a folder or a Hub data set")
 parser.add_argument("output_dir")
-parser.add_argument("--model", help="a model folder or Hub repository (default: the bundled grit-small)")
+parser.add_argument("--model", help="a model folder or Hub repository (default: the bundled grit-wide)")
 parser.add_argument("--epochs", type=int, help="by default, the amount of data decides")
 parser.add_argument("--min-count", type=int, help="how often a new word must occur to become a token")
 parser.add_argument("--new-language", action="store_true", help="replace the vocabulary instead of extending it")
 args = parser.parse_args()
 
-run = Path(args.output_dir, "run.json")
-began_with_mini = run.is_file() and str(json.loads(run.read_bytes())["given_model"]).endswith("grit-mini")
-start = args.model or (grit_mini() if began_with_mini else grit_small())
+run = Path(args.output_dir, "run.json")  # a run goes on with the model that it began with
+began_with = Path(str(json.loads(run.read_bytes())["given_model"])).name if run.is_file() else None
+start = args.model or {"grit-mini": grit_mini, "grit-small": grit_small}.get(began_with, grit_wide)()
 model = GritForCaptioning.from_pretrained(start)
 processor = AutoProcessor.from_pretrained(start)
 

@@ -9,14 +9,14 @@ import torch
 from datasets import Image
 from transformers import AutoProcessor, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
-from transformers_grit import GritForCaptioning, grit_small
+from transformers_grit import GritForCaptioning, grit_wide
 from transformers_grit.data import CaptionCollator, check_dataset, load_captions
 from transformers_grit.training import CaptionMetrics, adapt_vocabulary
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("data", help="an annotation file, a folder or a Hub data set")
 parser.add_argument("output_dir")
-parser.add_argument("--model", help="a model folder or Hub repository (default: the bundled grit-small)")
+parser.add_argument("--model", help="a model folder or Hub repository (default: the bundled grit-wide)")
 parser.add_argument("--epochs", type=int, default=5)
 parser.add_argument("--lora", action="store_true", help="train low-rank adapters and the word tables only")
 args = parser.parse_args()
@@ -28,7 +28,7 @@ for name, split in load_captions(args.data).items():
     if report:
         print(f"Left out of {name}:\n{report}")
 
-start = args.model or grit_small()
+start = args.model or grit_wide()
 model = GritForCaptioning.from_pretrained(start, dtype="float32")
 captions = (caption for captions in splits["train"]["captions"] for caption in captions)
 processor = adapt_vocabulary(model, AutoProcessor.from_pretrained(start), captions, min_count=2, as_written=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
+from transformers_grit import GritForCaptioning
 
 # A model from before `backbone_class_token` equals one with zeros there.
 ZERO_IF_MISSING = "grid_network.token_proj.weight"
@@ -12,7 +12,7 @@ ZERO_IF_MISSING = "grid_network.token_proj.weight"
 
 def average(model: Any, processor: Any, others: Sequence[Path]) -> Any:
     """Make `model` the mean of itself and the models in these folders."""
-    own, states = model.state_dict(), [load_file(folder / "model.safetensors") for folder in others]
+    own, states = model.state_dict(), [GritForCaptioning.from_pretrained(folder).state_dict() for folder in others]
     if unlike := {name for state in states for name in own.keys() ^ state.keys()} - {ZERO_IF_MISSING}:
         raise ValueError(f"Not every model has {min(unlike)}.")
     states.append(own)

@@ -54,7 +54,7 @@ def changed(name: str, start: Path | str, step: Callable[..., Any], *arguments: 
 
 def grit_wide(run: Train) -> Path:
     data = written("wide-data", lambda folder: write_wide_data(DATA, folder))
-    sources = {name: None for name in ("wide", "more-coco", "coco", "made")} | {"flickr8k": 1500}
+    sources = dict.fromkeys(("wide", "more-coco", "coco", "made")) | {"flickr8k": 1500}
     lines = [
         line for name, count in sources.items() for line in (data / f"{name}.jsonl").read_text().splitlines()[:count]
     ]

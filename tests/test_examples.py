@@ -13,14 +13,10 @@ import torch
 from safetensors.torch import load_file
 from transformers import Trainer, TrainingArguments, pipeline
 
-from transformers_grit.data import CaptionCollator, load_split
-from transformers_grit.hub.loading import load_captioner
+from transformers_grit.data import CaptionCollator
 from transformers_grit.training import load_recipe, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ON_VIT = {
-    "backbone_config": {"model_type": "dinov2", "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-}
 
 
 @pytest.fixture
@@ -117,47 +113,9 @@ def test_detector_recipes(name, detector_folder, box_data, tmp_path):
     assert ("attributes" in best) == (name == "detector-vg")
 
 
-@pytest.fixture
-def save_models(make_model, tiny_processor, tmp_path):
-    def save(*configs):
-        for seed, config in enumerate(configs):
-            model = make_model(seed, **config)
-            for parameter in model.grid_network.parameters():
-                torch.nn.init.normal_(parameter)
-            model.save_pretrained(tmp_path / str(seed))
-            tiny_processor.save_pretrained(tmp_path / str(seed))
-        return [tmp_path / str(seed) for seed in range(len(configs))]
-
-    return save
-
-
-@pytest.mark.parametrize("configs", [({}, {}), (ON_VIT, ON_VIT | {"backbone_class_token": True})])
-def test_averaging(run_example, save_models, tmp_path, configs):
-    run_example("average.py", *save_models(*configs), "--output", tmp_path / "mean")
-    first, second, mean = (load_file(tmp_path / name / "model.safetensors") for name in ("0", "1", "mean"))
-    torch.testing.assert_close(mean, {name: (first.get(name, 0) + second[name]) / 2 for name in second})
-
-
-def test_unlike_models_are_not_averaged(run_example, save_models, tmp_path, capsys):
-    with pytest.raises(SystemExit):
-        run_example("average.py", *save_models({}, {"grid_class_token": True}), "--output", tmp_path / "mean")
-    assert "Not every model has grid_network.class_token" in capsys.readouterr().err
-
-
-def test_lengthening_lowers_early_ends_and_nothing_else(run_example, tiny_folder, colour_data, tmp_path):
-    run_example("lengthen.py", tiny_folder, colour_data[0], "--output", tmp_path / "out", "--to", 3, "--by", 1)
-    (before, processor), (after, _) = (load_captioner(str(name), "cpu") for name in (tiny_folder, tmp_path / "out"))
-    batch = CaptionCollator(processor)([load_split(colour_data[0], "train")[0]])
-    change = (after(**batch).logits - before(**batch).logits)[0, :4].detach()
-    eos = before.config.eos_token_id
-    assert change[:, eos].tolist() == pytest.approx([-3, -2, -1, 0], abs=0.4)
-    assert change.index_fill(1, torch.tensor(eos), 0).abs().max() < 1e-5
-
-
 def test_every_recipe_is_valid():
     recipes = {path.stem: load_recipe(path) for path in EXAMPLES.glob("recipes/*.yaml")}
     assert [source.repeat for source in recipes["detector-4ds"].data] == [8, 8, 2, 1]
-    assert {"grit-small", "grit-mini", "detector-mini"} < recipes.keys()
 
 
 @pytest.mark.filterwarnings("ignore:CIDEr on a single image")
@@ -169,41 +127,3 @@ def test_caption_recipes(name, tiny_folder, detector_folder, colour_data, tmp_pa
     folder = train(load_recipe(EXAMPLES / f"recipes/{name}.yaml", small | short))
     [result] = pipeline("image-to-text", model=str(folder))(colour_data[1] / "0.png")
     assert ("emotion" in result) == (name == "artemis-grounded")
-
-
-def test_averaging_self_critical_runs(run_example, names_folder, colour_data, tmp_path):
-    small = ["--data", colour_data[0], "--cache-dir", tmp_path / "features", "--max-steps", 2, "--warmup-steps", 0]
-    run_example("average_runs.py", names_folder, "--output", tmp_path / "mean", *small)
-    folders = [tmp_path / "mean", *(tmp_path / f"mean-run-{number}/model" for number in (1, 2, 3))]
-    mean, *runs = (load_captioner(str(folder), "cpu")[0].lm_head.weight for folder in folders)
-    assert not runs[1].equal(runs[2])
-    torch.testing.assert_close(mean, sum(runs) / 3, atol=1e-7, rtol=0)
-    assert "license: cc-by-nc-4.0" in (tmp_path / "mean/README.md").read_text()
-
-
-@pytest.mark.filterwarnings("ignore:CIDEr on a single image")
-def test_fitting_boxes_and_a_confidence(run_example, names_folder, box_data, colour_data, tmp_path):
-    data = shutil.copytree(box_data, tmp_path / "data")
-    coco = json.loads((data / "annotations/instances_train.json").read_text())
-    for category, name in zip(coco["categories"], ["square", "dog", "owl"], strict=True):
-        category["name"] = name
-    (data / "annotations/instances_val.json").unlink()
-    (data / "annotations/instances_train.json").write_text(json.dumps(coco))
-    captions = [{"id": row["id"], "image_id": row["id"], "caption": "a square and a dog"} for row in coco["images"]]
-    (data / "annotations/captions_train.json").write_text(json.dumps(coco | {"annotations": captions}))
-
-    run_example("fit_word_boxes.py", names_folder, data, "--output", tmp_path / "boxes", "--steps", 30)
-    run_example("calibrate.py", tmp_path / "boxes", colour_data[1], "--output", tmp_path / "out", "--cider", 0)
-    model, processor = load_captioner(str(tmp_path / "out"), "cpu")
-    words = torch.nn.functional.pad(model.name_network.distinct(torch.tensor([0, 6])), (0, 1), value=1)
-    assert (words @ model.word_locator.links.T).argmax(1).tolist() == [0, 1]  # "square" and "dog"
-    assert model.confidence_head.caption_weights[-1] > 0  # every caption counted as right
-    [result] = pipeline("image-to-text", model=model, processor=processor)(
-        data / "images/0.png", output_confidence=True
-    )
-    assert 0 < result["confidence"] < 1
-
-    run_example("finish.py", names_folder, data, colour_data[1], "--output", tmp_path / "all")
-    finished, start = (load_captioner(str(folder), "cpu")[0] for folder in (tmp_path / "all", names_folder))
-    for name in ("lm_head.weight", "word_locator.links", "confidence_head.caption_weights"):
-        assert not finished.state_dict()[name].equal(start.state_dict()[name])

@@ -1,6 +1,6 @@
 """GRIT, the grid- and region-based image captioner, for Hugging Face Transformers."""
 
-from .bundled.models import grit_mini, grit_small
+from .bundled.models import grit_mini, grit_small, grit_wide
 from .hub.names import add_names
 from .model.configuration_grit import GritConfig
 from .model.cpu.inference import quantize
@@ -23,6 +23,7 @@ __all__ = [
     "add_names",
     "grit_mini",
     "grit_small",
+    "grit_wide",
     "quantize",
 ]
 

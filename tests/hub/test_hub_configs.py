@@ -30,7 +30,7 @@ def stored(name, file):
 
 def test_every_folder_is_checked():
     folders = {path.name for path in (ROOT / "hub_configs").iterdir() if path.is_dir()}
-    assert folders == {*RECIPES, "grit-detector", "grit-small", "grit-mini"}
+    assert folders == {*RECIPES, "grit-detector", "grit-wide", "grit-small", "grit-mini"}
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -102,3 +102,11 @@ def test_every_word_of_the_release_keeps_its_id(real_data, tmp_path):
     assert {words[index].strip() for index in masked} == {"<unk>", "<pad>", ""}
     encoded = tokenizer(words, add_special_tokens=False).input_ids
     assert [words[i] for i, ids in enumerate(encoded) if i not in masked and ids != [i]] == []
+
+
+def test_a_model_with_names_joins_tokens_as_english_does(tmp_path):
+    words = ["a", "close-up", "of", "owl", "'s", "head", "is", "n't", "<short>"]
+    GritTokenizer().with_words(words, infers_articles=True).save_pretrained(tmp_path)
+    tokenizer, text = GritTokenizer.from_pretrained(tmp_path), "a close-up of an owl's head isn't"
+    ids = tokenizer(text).input_ids
+    assert tokenizer.decode([tokenizer.convert_tokens_to_ids("<short>"), *ids[1:]], skip_special_tokens=True) == text

@@ -117,6 +117,13 @@ BUNDLED_MODELS = {
     model.name: model
     for model in [
         BundledModel(
+            "grit-wide",
+            backbone="google/siglip-base-patch16-224",
+            detector="facebook/detr-resnet-50",
+            megabytes=980,
+            terms="grit-wide is our own model, not the paper's. It is for non-commercial use (CC BY-NC 4.0).",
+        ),
+        BundledModel(
             "grit-small",
             backbone="google/siglip-base-patch16-224",
             detector="facebook/detr-resnet-50",
@@ -133,11 +140,16 @@ BUNDLED_MODELS = {
         ),
     ]
 }
-DEFAULT_MODEL = "grit-small"
+DEFAULT_MODEL = "grit-wide"
+
+
+def grit_wide() -> Path:
+    """The folder of grit-wide, the default model: an ordinary model folder in the Hugging Face cache."""
+    return BUNDLED_MODELS["grit-wide"].folder()
 
 
 def grit_small() -> Path:
-    """The folder of grit-small, the default model: an ordinary model folder in the Hugging Face cache."""
+    """The folder of grit-small, which knows people and streets: an ordinary model folder in the Hugging Face cache."""
     return BUNDLED_MODELS["grit-small"].folder()
 
 

@@ -8,7 +8,7 @@ import typer
 logger = logging.getLogger(__name__)
 
 # For the help, which can't wait for `bundled` and PyTorch. The default comes first.
-BUNDLED_NAMES = ("grit-small", "grit-mini")
+BUNDLED_NAMES = ("grit-wide", "grit-small", "grit-mini")
 
 Model = Annotated[
     str | None, typer.Option(help="A model folder or Hub repository.", show_default=f"the bundled {BUNDLED_NAMES[0]}")

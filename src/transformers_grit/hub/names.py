@@ -108,14 +108,14 @@ class TextTower:
 
 @torch.no_grad()
 def add_names(model: Any, processor: GritProcessor, names: Iterable[str]) -> GritProcessor:
-    """Let a model with names, such as grit-small, use further ones. Nothing is trained.
+    """Let a model with names, such as grit-wide, use further ones. Nothing is trained.
 
     `model` is changed in place, and the result is the processor that goes with it. A name is written as it is given,
     unless the vocabulary has it already. Add names before `quantize`.
     """
     network, tokenizer = model.name_network, processor.tokenizer
     if network is None or not isinstance(tokenizer, GritTokenizer):
-        raise ValueError("Only a model with names and a vocabulary of whole words, such as grit-small, takes names.")
+        raise ValueError("Only a model with names and a vocabulary of whole words, such as grit-wide, takes names.")
     vocabulary, taken = {token.lower(): token for token in tokenizer.get_vocab()}, set(network.token_ids.tolist())
     spelled = [vocabulary.get(name.lower(), name) for name in checked_names(names)]
     taken |= set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}

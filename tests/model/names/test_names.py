@@ -146,7 +146,7 @@ def test_an_unlikely_caption_has_less_confidence(captioner):
 
 @pytest.mark.parametrize("option", ["output_tags", "output_confidence"])
 def test_a_model_without_names_says_so(tiny_folder, option):
-    with pytest.raises(ValueError, match="such as grit-small"):
+    with pytest.raises(ValueError, match="such as grit-wide"):
         pipeline("image-to-text", model=tiny_folder)(RED, **{option: True})
 
 

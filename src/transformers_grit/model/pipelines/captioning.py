@@ -109,9 +109,9 @@ class GritCaptioningPipeline(GritPipeline):
         check_search_size(**{name: given[name] for name in SEARCH_SIZES if given.get(name) is not None})
         options = CaptionOptions.of(given)
         if options.output_tags and not self.model.config.num_names:
-            raise ValueError("Tags need a model with names, such as grit-small.")
+            raise ValueError("Tags need a model with names, such as grit-wide.")
         if options.output_confidence and not self.model.config.confidence_head:
-            raise ValueError("A confidence needs a model that was calibrated for it, such as grit-small.")
+            raise ValueError("A confidence needs a model that was calibrated for it, such as grit-wide.")
         for mention in options.mention:
             require_known_stand_in(mention, self.steering.lexicon)
         for note in self.steering.idle_exclusions(options.exclude):
