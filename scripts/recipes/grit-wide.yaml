@@ -22,7 +22,7 @@ max_grad_norm: 1.0
 max_caption_tokens: 24
 schedule: linear
 lead_share: 0.2
-epochs: 8
+epochs: 7
 batch_size: 64
 learning_rate: 1.0e-3
 weight_decay: 0.1
