@@ -112,7 +112,7 @@ def draw_sheets(folder: Path, pictures: Sequence[Picture], texts: Sequence[Seque
             sheet.paste(Image.open(pictures[index].path).convert("RGB").resize((292, 292)), (x, y))
             lines = "\n".join(textwrap.fill(f"{index}: {text}", 42) for text in texts[index])
             ImageDraw.Draw(sheet).multiline_text((x, y + 294), lines, "black", font_size=14, spacing=1)
-        sheet.save(folder / f"{start}.jpg", quality=90)
+        sheet.save(folder / f"{start}.png")
 
 
 def sample(count: int, total: int) -> list[int]:
