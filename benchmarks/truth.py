@@ -46,7 +46,7 @@ def read_wide(data: Path) -> list[Picture]:
     return [Picture((data / "wide" / row["image"]).resolve(), row["captions"], row["person"]) for row in rows]
 
 
-def read_split(source: Path, split: str) -> list[Picture]:
+def read_split(source: Path | str, split: str) -> list[Picture]:
     rows = load_split(source, split).cast_column("image", ImageColumn(decode=False))
     return [Picture(Path(row["image"]["path"]), row["captions"]) for row in rows]
 

@@ -7,7 +7,6 @@ model folder runs/NAME-final, and runs/NAME-bundle with the files that the packa
 """
 
 import argparse
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from averaging import average
 from bundle import split
 from calibration import calibrate
 from lengthening import lengthen
-from wide_data import write_wide_data
+from wide_data import VOCABULARY_ROWS, stored_rows, write_distilled_data, write_wide_data
 from wide_start import attested_class_names, widen
 from word_boxes import fit_word_boxes
 
@@ -54,15 +53,19 @@ def changed(name: str, start: Path | str, step: Callable[..., Any], *arguments: 
 
 def grit_wide(run: Train) -> Path:
     data = written("wide-data", lambda folder: write_wide_data(DATA, folder))
-    sources = dict.fromkeys(("wide", "more-coco", "coco", "made")) | {"flickr8k": 1500}
-    lines = [
-        line for name, count in sources.items() for line in (data / f"{name}.jsonl").read_text().splitlines()[:count]
+    captions = [
+        text
+        for name, count in VOCABULARY_ROWS.items()
+        for _, texts in stored_rows(data, name, count)
+        for text in texts
     ]
-    captions = [caption for line in lines for caption in json.loads(line)["captions"]]
     changed("grit-wide-start", "grit-small", widen, captions, attested_class_names(DATA / "wide/train.jsonl"))
     run("grit-wide")
-    trained = run("grit-wide-self-critical")
-    return changed("grit-wide-final", trained, calibrate, ["data/wide/validation.jsonl", "data/coco"])
+    written("wide-distilled", lambda folder: write_distilled_data("grit-small", data, folder))
+    distilled = run("grit-wide-distilled")
+    # By itself the self-critical model names more things, in worse English.
+    model = changed("grit-wide-mean", distilled, average, [distilled, run("grit-wide-self-critical")])
+    return changed("grit-wide-final", model, calibrate, ["data/wide/validation.jsonl"])
 
 
 def grit_small(run: Train) -> Path:

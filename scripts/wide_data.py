@@ -9,8 +9,10 @@ from pathlib import Path
 from datasets import Image as ImageColumn
 from drawn_pictures import drawn_pictures
 from PIL import Image, ImageOps, ImageStat
+from transformers import pipeline
 
 from transformers_grit.data import load_split
+from transformers_grit.hub.loading import load_captioner
 from transformers_grit.training.styles import ORDINARY_WORDS
 
 Row = tuple[str, list[str]]
@@ -35,6 +37,9 @@ HAS_KIND = re.compile(r"\b(photo|view|close-up|illustration|drawing|painting|ske
 PHOTO_SOURCES = ("imagenet-", "bsds500-", "sun-", "sports100-", "nips17-", "0")
 SATURATED = 50
 FADED_COPIES = {"black and white": 170, "sepia": 50}
+# How many rows of each source give the vocabulary, and how many of its photos grit-small captions.
+VOCABULARY_ROWS = {"wide": None, "more-coco": None, "coco": None, "made": None, "flickr8k": 1500}
+DISTILLED_ROWS = {"coco": 2000, "more-coco": 1500, "flickr8k": 700}
 
 
 def british(text: str) -> str:
@@ -86,3 +91,19 @@ def write_wide_data(data: Path, folder: Path) -> None:
         rows[f"{name}-ordinary"] = [(path, texts) for path, texts in ordinary if texts]
     for name, own in rows.items():
         write_rows(folder / f"{name}.jsonl", own)
+
+
+def stored_rows(folder: Path, name: str, count: int | None) -> list[Row]:
+    rows = map(json.loads, (folder / f"{name}.jsonl").read_text().splitlines()[:count])
+    return [(row["image"], row["captions"]) for row in rows]
+
+
+def write_distilled_data(teacher: str, data: Path, folder: Path) -> None:
+    """The `teacher`'s captions of photos of people and streets. `data` is from `write_wide_data`."""
+    model, processor = load_captioner(teacher, dtype="float32")
+    paths = [path for name, count in DISTILLED_ROWS.items() for path, _ in stored_rows(data, name, count)]
+    results = pipeline("image-to-text", model=model, processor=processor)(paths, batch_size=32)
+    rows = ((path, british(best["generated_text"])) for path, [best] in zip(paths, results, strict=True))
+    write_rows(
+        folder / "captions.jsonl", ((path, [text]) for path, text in rows if len(text.split()) in ORDINARY_WORDS)
+    )

@@ -19,6 +19,7 @@ from transformers_grit.training.vocabulary import move_rows, use_token_ids
 
 MIN_COUNT = 3
 RIDGE = 0.3
+CERTAIN_NAME = 0.9
 COMMON_COMPOUNDS = ("close-up", "t-shirt", "yo-yo", "double-decker")
 # As tags, these would mislead or say nothing.
 POOR_NAMES = (
@@ -88,6 +89,7 @@ def widen(model: Any, processor: GritProcessor, captions: list[str], class_names
     for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
         fit = torch.linalg.solve(known.T @ known + RIDGE * torch.eye(known.shape[1]), known.T @ table[ids[is_trained]])
         table[ids[~is_trained]] = inputs[~is_trained] @ fit
+    model.config.lead_certainty = CERTAIN_NAME
     return GritProcessor(processor.image_processor, tokenizer)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import drawn_pictures
 import pytest
 import torch
+import wide_data
 from make_model import RECIPES, make_model
 from PIL import Image
 from transformers import pipeline
@@ -52,6 +53,7 @@ def test_every_recipe_is_valid():
 def test_grit_wide(names_folder, monkeypatch):
     shutil.copytree(names_folder, "grit-small")
     monkeypatch.setattr(drawn_pictures, "COUNTS", {drawn_pictures.noise: 2})
+    monkeypatch.setattr(wide_data, "ORDINARY_WORDS", range(1, 12))  # the tiny teacher's captions are short
     final = make_model("grit-wide", QUICK)
     model, processor = load_captioner(str(final), "cpu")
     vocabulary = processor.tokenizer.get_vocab()

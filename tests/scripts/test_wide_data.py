@@ -6,9 +6,7 @@ from wide_data import british, faded_copies
 
 from transformers_grit.training.styles import ORDINARY_WORDS
 
-SENTENCES = [
-    f"a {colour} {thing} in the grass" for colour in ("red", "green", "blue") for thing in ("dog", "zebra")
-]
+SENTENCES = [f"a {colour} {thing} in the grass" for colour in ("red", "green", "blue") for thing in ("dog", "zebra")]
 
 
 @pytest.mark.parametrize(

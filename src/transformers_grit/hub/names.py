@@ -126,6 +126,7 @@ def add_names(model: Any, processor: GritProcessor, names: Iterable[str]) -> Gri
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     for rows in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
         rows[known:] = rows[:known].mean(0)
+    model.config.first_added_name = model.config.first_added_name or model.config.num_names
     network.extend(embeddings, torch.tensor(tokenizer.convert_tokens_to_ids(new)))
     if rules := getattr(model.generation_config, "no_repeat_words", None):
         model.generation_config.no_repeat_words = word_rules(tokenizer.get_vocab(), rules.get("free", ()))

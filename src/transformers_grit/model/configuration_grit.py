@@ -96,8 +96,11 @@ class GritConfig(PreTrainedConfig):
         name_dropout: The rate of dropout on the embeddings of names.
         lead_threshold: The logit that the best name needs for the caption to open with it.
         lead_margin: How far it must also be ahead of the best name that is common in the training captions.
+        lead_certainty: A name whose share of the softmax over all names is higher needs no such margin.
+        first_added_name: The index from which the names are a user's own. They need no margin either.
         word_locator: Whether the model has a trained `GritWordLocator`. Without one, word boxes follow attention.
         confidence_head: Whether the model has a trained `GritConfidenceHead`.
+        confidence_signs: How many of a caption's measures that head reads.
 
     Batches:
         padded_batches: Whether padding reaches the backbone in eval mode, as in the release. An image's result then
@@ -168,8 +171,11 @@ class GritConfig(PreTrainedConfig):
     name_dropout: float | int = 0.1
     lead_threshold: float | int = -5.0
     lead_margin: float | int = 1.0
+    lead_certainty: float | int = 1.0
+    first_added_name: int | None = None
     word_locator: bool = False
     confidence_head: bool = False
+    confidence_signs: int = 4
 
     padded_batches: bool = False
 

@@ -103,7 +103,7 @@ class GritForCaptioning(GritPreTrainedModel, GritGenerationMixin):
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self.emotion_head = nn.Linear(config.hidden_size, len(config.emotions)) if config.emotions else None
         self.word_locator = GritWordLocator(config, channels) if config.word_locator else None
-        self.confidence_head = GritConfidenceHead(channels) if config.confidence_head else None
+        self.confidence_head = GritConfidenceHead(config, channels) if config.confidence_head else None
         self.generation_config = default_generation_config(config)
         self.post_init()
 

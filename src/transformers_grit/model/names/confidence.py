@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..configuration_grit import GritConfig
 from .name_network import GritNameNetwork
 
 # What a picture with nothing to caption looks like to the image-text model.
@@ -12,7 +13,7 @@ NOT_PHOTOS = (
     *("a color gradient", "random noise", "tv static", "an abstract pattern", "a blurry image"),
     *("a screenshot of text", "a page of text", "a screenshot of source code", "a screenshot of a spreadsheet"),
 )
-NUM_SIGNS = 4
+NUM_SIGNS = 7
 
 
 class GritConfidenceHead(nn.Module):
@@ -25,24 +26,34 @@ class GritConfidenceHead(nn.Module):
     photo_weights: Tensor
     caption_weights: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, config: GritConfig, channels: int) -> None:
         super().__init__()
         self.register_buffer("not_photos", torch.empty(len(NOT_PHOTOS), channels))
         self.register_buffer("photo_weights", torch.empty(3))
-        self.register_buffer("caption_weights", torch.empty(NUM_SIGNS + 1))
+        self.register_buffer("caption_weights", torch.empty(config.confidence_signs + 1))
 
-    def signs(self, names: GritNameNetwork, image: Tensor, log_probs: Tensor, named: Tensor) -> tuple[Tensor, Tensor]:
+    def signs(
+        self, names: GritNameNetwork, image: Tensor, tokens: Tensor, log_probs: Tensor, hints: Tensor, named: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """What each of the two regressions reads of one caption.
 
         Args:
             image: (channels,) the embedding of its image.
-            log_probs: Of its tokens.
+            tokens: Those after its first.
+            log_probs: (tokens, vocabulary) of each token in their places.
+            hints: (vocabulary,) how well each token fits the image.
             named: The indices of the names that it contains.
         """
         logits = names.match(image)
         best, used = logits.max(), logits[named] if len(named) else logits.median()[None]
         of_photo = torch.stack([best, names.match(image, self.not_photos).max()])
-        return of_photo, torch.stack([log_probs.mean(), best, used.max(), used.mean()])
+        likelihood, doubt = (
+            log_probs.gather(1, tokens[:, None]).mean(),
+            torch.special.entr(log_probs.exp()).sum(1).mean(),
+        )
+        length, fit = best.new_tensor(len(tokens)), hints[tokens].float().sum()
+        of_caption = torch.stack([likelihood, best, used.max(), used.mean(), doubt, length, fit])
+        return of_photo, of_caption[: len(self.caption_weights) - 1]
 
     def forward(self, of_photo: Tensor, of_caption: Tensor) -> Tensor:
         is_photo = F.pad(of_photo, (0, 1), value=1) @ self.photo_weights.float()

@@ -22,7 +22,8 @@ class GritNameNetwork(nn.Module):
 
     The lead is a name that the caption should contain. Captions rarely use so exact a word as "ladybird", so a
     generator left to itself would write "bird". It is therefore trained with leads taken from its captions, and is
-    given the best name as the lead when that fits clearly better than every name that it has learned to write.
+    given the best name as the lead when that fits clearly better than every name that it has learned to write, or
+    is all but certain, or is a user's own.
     """
 
     embeddings: Tensor  # (names, channels), of unit length
@@ -65,8 +66,11 @@ class GritNameNetwork(nn.Module):
         """(batch, names) -> (batch,) indices of names, or NO_LEAD"""
         score, best = logits.max(-1)
         best_familiar = logits.masked_fill(~self.is_familiar, -torch.inf).amax(-1)
-        leads = (score > self.config.lead_threshold) & (score - best_familiar >= self.config.lead_margin)
-        return best.where(leads, NO_LEAD)
+        is_certain = logits.softmax(-1).amax(-1) > self.config.lead_certainty
+        stands_out = is_certain | (score - best_familiar >= self.config.lead_margin)
+        if self.config.first_added_name is not None:
+            stands_out = stands_out | (best >= self.config.first_added_name)
+        return best.where(stands_out & (score > self.config.lead_threshold), NO_LEAD)
 
     def led_by(self, features: GritVisualFeatures, leads: Tensor) -> GritVisualFeatures:
         lead = self.norm(self._read(leads) + self.lead_mark)

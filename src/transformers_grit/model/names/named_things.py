@@ -10,7 +10,6 @@ from ..network.fusion import GritVisualFeatures
 from ..network.region_detector import GritDetections
 from ..search.plurals import singular
 from .name_network import NO_TOKEN
-from .words import token_evidence
 
 
 def tags(model: Any, tokenizer: Any, image: Tensor, count: int) -> list[dict[str, Any]]:
@@ -47,17 +46,20 @@ def locate(model: Any, tokenizer: Any, token_ids: Tensor, image: Tensor, detecti
     return F.one_hot(regions, nowhere + 1)[:, :-1].float()
 
 
+@torch.no_grad()
 def confidence_signs(
     model: Any, tokenizer: Any, features: GritVisualFeatures, sequences: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The inputs of `GritConfidenceHead`, a row a caption. Each image has equally many consecutive `sequences`."""
     assert features.image_embeddings is not None
-    images = features.image_embeddings.repeat_interleave(len(sequences) // len(features.image_embeddings), dim=0)
-    targets, log_probs = sequences[:, 1:], token_evidence(model, features, sequences).log_probs
-    rows = []
-    for image, token_ids, own in zip(images, targets, log_probs, strict=True):
-        named = token_ids.new_tensor(list(names_in(model, tokenizer, token_ids).values()))
-        written = own[token_ids != model.config.pad_token_id]
-        rows.append(model.confidence_head.signs(model.name_network, image, written, named))
+    log_probs = model(visual_features=features, input_ids=sequences[:, :-1]).logits.float().log_softmax(-1)
+    each, rows = len(sequences) // len(features.image_embeddings), []
+    for row, (tokens, own) in enumerate(zip(sequences[:, 1:], log_probs, strict=True)):
+        image, is_written = features.image_embeddings[row // each], tokens != model.config.pad_token_id
+        hints = torch.zeros_like(own[0]) if features.hints is None else features.hints[row // each]
+        named = tokens.new_tensor(list(names_in(model, tokenizer, tokens).values()))
+        rows.append(
+            model.confidence_head.signs(model.name_network, image, tokens[is_written], own[is_written], hints, named)
+        )
     of_photos, of_captions = zip(*rows, strict=True)
     return torch.stack(of_photos), torch.stack(of_captions)
