@@ -1,6 +1,7 @@
 """The bundled models, as a user meets them. These download their towers."""
 
 import dataclasses
+import hashlib
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from huggingface_hub import ModelCard, hf_hub_download
 from PIL import Image
 from transformers import GenerationConfig, pipeline
 
-from transformers_grit import GritConfig, GritImageProcessor, grit_mini, grit_small
+from transformers_grit import GritConfig, GritImageProcessor, grit_mini, grit_small, grit_wide
 from transformers_grit.bundled import models as bundled
 from transformers_grit.data import load_split
 from transformers_grit.hub.loading import load_captioner
@@ -22,8 +23,8 @@ from transformers_grit.hub.revisions import REVISIONS
 from transformers_grit.metrics import score_captions
 
 ROOT = Path(__file__).parents[2]
-SMALL, MINI = bundled.BUNDLED_MODELS["grit-small"], bundled.BUNDLED_MODELS["grit-mini"]
-each_model = pytest.mark.parametrize("ours", [SMALL, MINI], ids=lambda ours: ours.name)
+WIDE, SMALL, MINI = (bundled.BUNDLED_MODELS[name] for name in ("grit-wide", "grit-small", "grit-mini"))
+each_model = pytest.mark.parametrize("ours", [WIDE, SMALL, MINI], ids=lambda ours: ours.name)
 
 
 def folder_of(ours):
@@ -32,21 +33,21 @@ def folder_of(ours):
             hf_hub_download(tower, "model.safetensors", revision=REVISIONS[tower])
     except OSError as error:
         pytest.skip(f"the Hub can't be reached: {error}")
-    return {SMALL: grit_small, MINI: grit_mini}[ours]()
+    return {WIDE: grit_wide, SMALL: grit_small, MINI: grit_mini}[ours]()
 
 
 @pytest.fixture(scope="module")
 def captioner():
-    return pipeline("image-to-text", model=folder_of(SMALL), device="cpu")
+    return pipeline("image-to-text", model=folder_of(WIDE), device="cpu")
 
 
 def test_the_projects_card_is_the_default_models():
-    assert (SMALL.bundle / bundled.CARD).read_text() == (ROOT / "MODEL_CARD.md").read_text()
+    assert (WIDE.bundle / bundled.CARD).read_text() == (ROOT / "MODEL_CARD.md").read_text()
 
 
 @each_model
 def test_the_bundle_is_small_and_carries_its_card(ours):
-    assert sum(path.stat().st_size for path in ours.bundle.iterdir()) <= {SMALL: 30e6, MINI: 25e6}[ours]
+    assert sum(path.stat().st_size for path in ours.bundle.iterdir()) <= {WIDE: 40e6, SMALL: 30e6, MINI: 25e6}[ours]
     metadata = ModelCard.load(ours.bundle / bundled.CARD).data
     assert (metadata.license, metadata.datasets, metadata.eval_results) == ("cc-by-nc-4.0", None, None)
 
@@ -66,7 +67,7 @@ def test_a_wheel_captions_the_sample_outside_the_checkout(captioner, tmp_path):
     assert result.returncode == 0, result.stderr
     module, caption = result.stdout.splitlines()
     assert Path(module).is_relative_to(target)
-    assert caption.startswith("a man ")
+    assert " man " in caption
     assert caption == captioner(bundled.SAMPLE_PHOTO)[0]["generated_text"]
 
 
@@ -113,19 +114,35 @@ def test_hub_configs_describe_the_bundled_model(ours):
     assert fields(ROOT / "hub_configs" / ours.name) == fields(folder_of(ours))
 
 
-def test_grit_small_names_things(captioner, real_data):
-    names = list(json.loads((real_data / "things/names.json").read_bytes()).items())[::20]
-    captions = [best["generated_text"] for [best] in captioner([real_data / "things/images" / f for f, _ in names])]
-    named = [any(name.lower() in caption for name in own) for caption, (_, own) in zip(captions, names, strict=True)]
-    assert sum(named) >= len(named) / 3
+def test_grit_wide_names_things_and_sees_no_person_where_none_is(captioner, real_data):
+    names = json.loads((real_data / "things/names.json").read_bytes())
+    rows = map(json.loads, (real_data / "wide/validation.jsonl").read_text().splitlines())
+    files = [Path(row["image"]).name for row in rows if "things/" in row["image"] and not row["person"]][::10]
+    captions = [best["generated_text"] for [best] in captioner([real_data / "things/images" / f for f in files])]
+    named = [any(name.lower() in text for name in names[file]) for text, file in zip(captions, files, strict=True)]
+    assert sum(named) >= 0.6 * len(named)
+    assert not {"man", "woman", "person", "people"} & set(" ".join(captions).split())
 
 
-def test_grit_small_points_at_things_and_doubts_a_blank_picture(captioner):
+def test_grit_wide_points_at_things_and_has_learned_lengths(captioner):
     [caption] = captioner(bundled.SAMPLE_PHOTO, output_words=True, output_confidence=True)
     boxes = {word["word"]: word["box"] for word in caption["words"]}
-    assert boxes["a"] is None and boxes["man"] is not None
-    [blank] = captioner(Image.new("RGB", (300, 200), "white"), output_confidence=True)
-    assert blank["confidence"] < 0.1 < 0.3 < caption["confidence"]
+    assert boxes["a"] is None and boxes["man"] is not None and 0 < caption["confidence"] < 1
+    short, long = (captioner(bundled.SAMPLE_PHOTO, length=length)[0]["generated_text"] for length in ("short", "long"))
+    assert len(short.split()) <= 7 and len(long.split()) >= 11
+
+
+def test_grit_wide_says_what_a_picture_of_nothing_is(captioner):
+    pictures = {"plain white": Image.new("RGB", (300, 200), "white"), "noise": Image.effect_noise((300, 200), 60)}
+    for words, picture in pictures.items():
+        assert words in captioner(picture)[0]["generated_text"]
+
+
+def test_grit_small_keeps_its_weights_and_doubts_a_blank_picture():
+    assert hashlib.sha256((SMALL.bundle / bundled.WEIGHTS).read_bytes()).hexdigest().startswith("d670a591568eb6bd")
+    small = pipeline("image-to-text", model=folder_of(SMALL), device="cpu", output_confidence=True)
+    [caption], [blank] = small([bundled.SAMPLE_PHOTO, Image.new("RGB", (300, 200), "white")])
+    assert caption["generated_text"].startswith("a man ") and blank["confidence"] < 0.1 < 0.3 < caption["confidence"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -86,14 +86,27 @@ def test_only_a_clear_and_unfamiliar_name_leads(loaded):
     assert network.choose_leads(logits).tolist() == [5, NO_LEAD, NO_LEAD]
 
 
-def test_a_training_lead_is_the_name_that_fits_best_if_it_opens_the_caption(loaded):
+def test_a_training_lead_fits_best_and_opens_the_caption_or_is_the_photos_best_name(loaded):
     model, processor = loaded
     network = model.name_network
-    texts = ["a dog and an owl"] * 2 + ["an owl and a dog", "a photo"]
+    texts = ["a dog and an owl"] * 3 + ["an owl and a dog", "a photo"]
     ids = processor.tokenizer(texts, padding=True, return_tensors="pt").input_ids[:, 1:]
-    images = network.embeddings[[5, 6, 5, 5]]
-    assert draw_leads(network, images, ids, 1).tolist() == [NO_LEAD, 6, 5, NO_LEAD]
-    assert draw_leads(network, images, ids, 0).tolist() == [NO_LEAD] * 4
+    network.embeddings.copy_(torch.eye(*network.embeddings.shape))
+    images = network.embeddings[[5, 5, 6, 5, 5]]
+    images[0, 7] = 2  # a unicorn, and then an owl
+    assert draw_leads(network, images, ids, 1).tolist() == [NO_LEAD, 5, 6, 5, NO_LEAD]
+    assert draw_leads(network, images, ids, 0).tolist() == [NO_LEAD] * 5
+
+
+def test_a_familiar_name_leads_if_it_is_certain_and_an_added_one_if_it_is_best(loaded):
+    model, processor = loaded
+    add_names(model, processor, ["kea"])
+    network, config = model.name_network, model.config
+    network.is_familiar[:-1], config.lead_margin, config.lead_certainty = True, 4, 0.9
+    logits = torch.zeros(4, config.num_names)
+    logits[0, 5], logits[1, 5], logits[2, -1], logits[3] = 6, 3, 0.5, logits[3] - 9
+    logits[3, -1] = -8  # the best, but it fits too badly
+    assert network.choose_leads(logits).tolist() == [5, NO_LEAD, config.num_names - 1, NO_LEAD]
 
 
 def test_a_batch_does_not_change_a_result(captioner, pictures):
