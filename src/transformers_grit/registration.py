@@ -86,8 +86,8 @@ def register() -> None:
     GritTokenizer.register_for_auto_class()
 
     # A model folder carries only the code that runs it, so these come from the package.
-    GritPreTrainedModel.push_to_hub = _push_model
-    GritPipeline.push_to_hub = _push_pipeline
+    GritPreTrainedModel.push_to_hub = _push_model  # type: ignore[method-assign, assignment]
+    GritPipeline.push_to_hub = _push_pipeline  # type: ignore[method-assign, assignment]
     NAMED_BASES.update({name: model.folder for name, model in BUNDLED_MODELS.items()})
     _route("image-text-to-text", GritCaptioningPipeline)
     _route("image-feature-extraction", GritFeaturePipeline)

@@ -40,7 +40,8 @@ def read_names(path: str | os.PathLike[str]) -> list[str]:
     """The names in a text file, one a line, without its headings, comments, bullets, and Markdown or HTML."""
     with open_text(path) as file:
         text = NO_NAMES.sub(lambda found: "\n" * found[0].count("\n"), file.read())
-    lines, names = ["", *(line.strip() for line in text.split("\n")), ""], []
+    lines = ["", *(line.strip() for line in text.split("\n")), ""]
+    names: list[str] = []
     for number, (above, line, below) in enumerate(zip(lines, lines[1:], lines[2:], strict=False), 1):
         is_underlined = not above and re.fullmatch(r"-{3,}|={3,}", below)
         if is_underlined or RULE.fullmatch(line) or (name := _without_markup(line)).endswith(":"):

@@ -38,7 +38,8 @@ class GritProcessor(GritPushMixin, ProcessorMixin):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
         """As in transformers, and with the code that runs it under `trust_remote_code=True`."""
         self.image_processor.add_remote_code(save_directory)
-        for settings in (vars(self), vars(self.image_processor), self.tokenizer.init_kwargs):
+        saved: list[Any] = [vars(self), vars(self.image_processor), self.tokenizer.init_kwargs]
+        for settings in saved:
             settings["auto_map"] = {"AutoProcessor": PROCESSOR_CLASS} | settings.get("auto_map", {})
         save_code(PROCESSOR_CLASS, save_directory)
         return super().save_pretrained(save_directory, *args, **kwargs)

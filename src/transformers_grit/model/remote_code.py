@@ -25,7 +25,7 @@ def save_code(class_path: str, folder: str | os.PathLike[str]) -> None:
     if Path(folder).is_file():  # transformers reports that
         return
     Path(folder).mkdir(parents=True, exist_ok=True)
-    needed = [(class_path.partition(".")[0],)]
+    needed: list[tuple[str, ...]] = [(class_path.partition(".")[0],)]
     for module in needed:  # which grows
 
         def flat_import(found: re.Match[str], module: tuple[str, ...] = module) -> str:

@@ -37,7 +37,7 @@ from .validation import Validation, caption_rows, report_change, score_validatio
 def _collate(
     collator: CaptionCollator, cache: FeatureCache | None, styles: dict[str, int] | None, rows: Sequence[Row]
 ) -> Batch:
-    batch = collator(with_features(rows, cache)) | {"references": [row["captions"] for row in rows]}
+    batch: Batch = collator(with_features(rows, cache)) | {"references": [row["captions"] for row in rows]}
     is_wordless = (batch["labels"] != IGNORE_INDEX).sum(1) <= 2  # such as "?!", which would teach it to say nothing
     batch["labels"][is_wordless, 1:] = IGNORE_INDEX
     return with_styles(batch, styles) if styles else batch

@@ -42,7 +42,7 @@ def delimited_rows(file: TextFile, named: ColumnNames) -> Iterator[tuple[str, Ro
     first_rows = [cells for _, cells, _ in islice(_cells(file, shape, quoted), SAMPLE_ROWS)]
     if not first_rows:
         raise NotCaptionsError(f"{file.path} has a header but no rows.")
-    sample = [dict.fromkeys(names), *(dict(zip(names, cells, strict=False)) for cells in first_rows)]
+    sample: list[Row] = [dict.fromkeys(names), *(dict(zip(names, cells, strict=False)) for cells in first_rows)]
     ends_with_caption = cache(lambda: detect_columns(sample, named, str(file.path)).captions == (fold(names[last]),))
     all_have_surplus = len(first_rows) > 1 and all(len(cells) > len(shape.header) for cells in first_rows)
     first_note = None

@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO, Any, BinaryIO, cast
 
 from PIL import Image, ImageFile
 from PIL.ExifTags import Base
@@ -54,7 +54,7 @@ class RawImageFile(ImageFile.ImageFile):
         except ImportError:
             raise RawFileError("needs rawpy, the extra `raw`: pip install rawpy") from None
         try:
-            self._raw: Any = rawpy.imread(self.fp)
+            self._raw: Any = rawpy.imread(cast(BinaryIO, self.fp))
         except rawpy.LibRawError as error:
             raise RawFileError("is damaged, has only a thumbnail, or is of a camera that rawpy lacks.") from error
         self._error, self._reduce_to = rawpy.LibRawError, self._raw.sizes.width

@@ -92,7 +92,7 @@ def read_caption(
         is_subject = following != "of" and (subjects_end is None or words[subjects_end:start] == ["and"])
         subjects_end = stop if is_subject else subjects_end
         name = _name_in(words[first:stop], names, lexicon) if names else noun
-        places = *(found[at].start() for at in (start, adjectives, first)), found[stop - 1].end()
+        places = found[start].start(), found[adjectives].start(), found[first].start(), found[stop - 1].end()
         is_best, is_pair = bool(best_name) and lexicon.singular(name) == best_name, words[start] == "two"
         things.append(
             Thing(*places, noun, lexicon.singular(noun), name, is_best, is_subject, is_pair, following == "'s")
