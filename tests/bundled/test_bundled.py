@@ -15,7 +15,7 @@ from huggingface_hub import ModelCard, hf_hub_download
 from PIL import Image
 from transformers import GenerationConfig, pipeline
 
-from transformers_grit import GritConfig, GritImageProcessor, grit_mini, grit_small, grit_wide
+from transformers_grit import GritConfig, GritImageProcessor, add_names, grit_mini, grit_small, grit_wide
 from transformers_grit.bundled import models as bundled
 from transformers_grit.data import load_split
 from transformers_grit.hub.loading import load_captioner
@@ -122,6 +122,17 @@ def test_grit_wide_names_things_and_sees_no_person_where_none_is(captioner, real
     named = [any(name.lower() in text for name in names[file]) for text, file in zip(captions, files, strict=True)]
     assert sum(named) >= 0.6 * len(named)
     assert not {"man", "woman", "person", "people"} & set(" ".join(captions).split())
+
+
+def test_grit_wide_writes_a_users_name_that_no_caption_had(real_data):
+    names = ["three-toed sloth", "rock crab", "european fire salamander", "sulphur-crested cockatoo"]
+    listed = json.loads((real_data / "things/names.json").read_bytes())
+    files = {own[0].lower().replace("-", " "): real_data / "things/images" / file for file, own in listed.items()}
+    model, processor = load_captioner(str(folder_of(WIDE)), "cpu")
+    assert not processor.tokenizer.get_vocab().keys() & set(names)
+    captioner = pipeline("image-to-text", model=model, processor=add_names(model, processor, names), device="cpu")
+    for name in names:
+        assert f" {name} " in captioner(files[name.replace("-", " ")])[0]["generated_text"]
 
 
 def test_grit_wide_points_at_things_and_has_learned_lengths(captioner):

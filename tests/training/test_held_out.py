@@ -31,9 +31,9 @@ def trained_on(monkeypatch):
     seen = set()
     for module in (captioning, detection):
 
-        def collate(collator, cache, rows, real=module._collate):
-            seen.update(row["image"]["path"] for row in rows if "seed" in row)
-            return real(collator, cache, rows)
+        def collate(*arguments, real=module._collate):
+            seen.update(row["image"]["path"] for row in arguments[-1] if "seed" in row)
+            return real(*arguments)
 
         monkeypatch.setattr(module, "_collate", collate)
     return seen
