@@ -66,7 +66,8 @@ def test_grit_wide(names_folder, monkeypatch):
 
 
 def test_grit_small(names_folder):
-    final = make_model("grit-small", QUICK | {"model": str(names_folder)})
+    tiny = {"model": str(names_folder), "model.names": None, "model.detector": None, "model.config": {}}
+    final = make_model("grit-small", QUICK | tiny | {"model.image_size": None})
     folders = ["runs/grit-small-mean", *(f"runs/grit-small-self-critical-{number}/model" for number in (1, 2, 3))]
     mean, *runs = (load_captioner(folder, "cpu")[0].lm_head.weight for folder in folders)
     assert not runs[1].equal(runs[2])
