@@ -111,7 +111,8 @@ def systems_of_checkout(checkout: Path, grit: GritForCaptioning, compiles: bool)
     package = sys.modules["other_grit"] = ModuleType("other_grit")
     package.__path__ = [str(folder)]
     modeling = importlib.import_module("other_grit.modeling_grit")
-    int8_file = "cpu_inference" if (folder / "cpu_inference.py").is_file() else "quantization"
+    homes = ("cpu.inference", "cpu_inference", "quantization")  # of `quantize`, in this release and earlier ones
+    int8_file = next(name for name in homes if (folder / f"{name.replace('.', '/')}.py").is_file())
     other = modeling.GritForCaptioning(modeling.GritConfig()).eval().to(grit.device, grit.dtype)
     other.load_state_dict(grit.state_dict())
     return grit_systems(other, importlib.import_module(f"other_grit.{int8_file}").quantize, compiles)
