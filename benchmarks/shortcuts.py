@@ -36,6 +36,7 @@ def plain_product(linear: Any, states: Tensor) -> Tensor:
 
 IN_FEATURES = {
     "window attention in tiles": off(layers, "attend_in_tiles", attend),
+    "Swin's MLP in tiles": off(layers, "MLP_TILE_BYTES", 2**40),
     "sampling before projecting": off(layers, "SAMPLE_COST", 2**40),
 }
 IN_DECODING = {"fused decoder": off(decoder, "FEW_ROWS", 0)}

@@ -54,6 +54,7 @@ def test_sampling_first_and_tiles(make_model, inputs, monkeypatch, padded_batche
     plain = model.get_visual_features(**inputs)
 
     monkeypatch.setattr(cpu_layers, "SAMPLE_COST", 0)
+    monkeypatch.setattr(cpu_layers, "MLP_TILE_BYTES", 4000)
     monkeypatch.setattr(cpu_layers, "HEADS_IN_A_TILE", 5)
     projections = []
     layer.cross_attention.v_proj.register_forward_hook(lambda *_: projections.append(1))

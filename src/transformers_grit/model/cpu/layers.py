@@ -17,6 +17,7 @@ from ..network.swin import GritSwinAttention, GritSwinBlock, GritSwinMerge
 from ..network.swin_windows import WindowLayout, attend
 from .products import FEW_ROWS, is_cpu_inference, is_hooked, onednn_linear, uses_onednn
 
+MLP_TILE_BYTES = 2**21
 # The scores of this many heads, of one window or several, stay in a CPU's cache.
 HEADS_IN_A_TILE = 16
 LOG2_E = math.log2(math.e)
@@ -120,7 +121,11 @@ class FastSwinBlock(GritSwinBlock):
         if self.training or not is_cpu_inference(hidden_states):
             return super().forward(hidden_states, layout)
         hidden_states = hidden_states + self.attention(self.attention_norm(hidden_states), layout)
-        return hidden_states + _run(self.fc2, _run(self.fc1, self.mlp_norm(hidden_states), gelu=True))
+        # In tiles, the wide inner layer stays in the cache, and no large block of memory is mapped anew.
+        tokens = hidden_states.view(-1, hidden_states.shape[-1])
+        for tile in tokens.chunk(math.ceil(tokens.nbytes / MLP_TILE_BYTES)):
+            tile += _run(self.fc2, _run(self.fc1, self.mlp_norm(tile), gelu=True))
+        return hidden_states
 
 
 FastSwinBlock.__name__ = GritSwinBlock.__name__  # FSDP and device maps find a block by this name
