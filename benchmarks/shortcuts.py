@@ -15,11 +15,11 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from transformers_grit import GritConfig, GritForCaptioning, quantize
-from transformers_grit.model.cpu import decoder, layers, products, step_linears
+from transformers_grit.model.cpu import decoder, int8_linear, layers, products, step_linears
 from transformers_grit.model.network.swin_windows import attend
 
 SEARCH = {"num_beams": 5, "min_new_tokens": 20, "max_new_tokens": 20}
@@ -34,11 +34,16 @@ def plain_product(linear: Any, states: Tensor) -> Tensor:
     return F.linear(states, linear.weight, linear.bias)
 
 
+def plain_mlp(fc1: nn.Module, fc2: nn.Module, states: Tensor) -> Tensor:
+    return fc2(F.gelu(fc1(states)))
+
+
 IN_FEATURES = {
     "window attention in tiles": off(layers, "attend_in_tiles", attend),
     "Swin's MLP in tiles": off(layers, "MLP_TILE_BYTES", 2**40),
     "sampling before projecting": off(layers, "SAMPLE_COST", 2**40),
 }
+IN_INT8_FEATURES = {"GELU within int8 products": off(layers, "_mlp", plain_mlp)}
 IN_DECODING = {"fused decoder": off(decoder, "FEW_ROWS", 0)}
 
 
@@ -98,7 +103,18 @@ def main() -> None:
         )
 
     int8, halves = quantize(model), {"decoder weights in fp16": off(decoder, "_packed_weights", lambda *_: None)}
-    measure("int8", int8, IN_FEATURES, IN_DECODING | halves, rounds)
+    if int8_linear.INT8_AS_CONVOLUTION:
+        as_linear = off(int8_linear, "INT8_AS_CONVOLUTION", False)
+        with as_linear():
+            other = quantize(model)  # its weights are packed another way
+        pixels = torch.randn(1, 3, 384, 512)
+
+        def extract() -> Any:
+            return (int8 if int8_linear.INT8_AS_CONVOLUTION else other).get_visual_features(pixels)
+
+        seconds(extract), seconds(extract, as_linear)
+        report("int8, features alone", *compare(extract, {"int8 products as convolutions": as_linear}, rounds))
+    measure("int8", int8, IN_FEATURES | IN_INT8_FEATURES, IN_DECODING | halves, rounds)
 
     batch, singly = torch.randn(4, 3, 384, 512), off(model.extractor, "cpu_pixels_at_once", None)
     total, saved = compare(partial(model.generate, batch, **SEARCH), {"one picture at a time": singly}, rounds // 2)

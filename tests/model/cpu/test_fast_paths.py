@@ -11,6 +11,7 @@ from transformers_grit import GritForCaptioning, quantize
 from transformers_grit.hub.loading import load_captioner
 from transformers_grit.model import modeling_base
 from transformers_grit.model.cpu import decoder as cpu_decoder
+from transformers_grit.model.cpu import int8_linear as cpu_int8_linear
 from transformers_grit.model.cpu import layers as cpu_layers
 from transformers_grit.model.cpu import products as cpu_products
 from transformers_grit.model.cpu.inference import search_decoder
@@ -33,6 +34,7 @@ def inputs(tiny_processor, pictures):
 def either_cpu(request, monkeypatch):
     """Takes the ways that are fastest on each kind of CPU. Both work on either."""
     monkeypatch.setattr(cpu_products, "ONEDNN_IS_FASTER", request.param == "AVX-512")
+    monkeypatch.setattr(cpu_int8_linear, "INT8_AS_CONVOLUTION", request.param == "AVX2")
 
 
 @pytest.mark.usefixtures("either_cpu")
@@ -196,12 +198,13 @@ def test_bf16_features_are_the_same_in_any_batch(make_model):
     )
 
 
+@pytest.mark.usefixtures("either_cpu")
 @torch.no_grad()
 def test_an_int8_layer_is_close_after_a_gelu():
     torch.manual_seed(0)
     layer, sizes = torch.nn.Linear(256, 40), torch.logspace(-1, 3, 5)[:, None]
     tokens = F.gelu(torch.cat([torch.randn(5, 256) * sizes, torch.full((2, 256), -0.75), torch.zeros(1, 256)]))
-    error = (GritInt8Linear(layer)(tokens) - layer(tokens)).norm(dim=1)
+    error = (GritInt8Linear(layer).of_gelu(tokens.clone()) - layer(tokens)).norm(dim=1)
     assert (error <= 0.02 * F.linear(tokens, layer.weight).norm(dim=1) + 1e-6).all()
 
 
@@ -275,6 +278,7 @@ def test_a_decoding_step_compiles_to_one_graph_that_serves_every_step(make_model
     assert ".item()" not in graphs[0].code
 
 
+@pytest.mark.usefixtures("either_cpu")
 @pytest.mark.parametrize("bias", [True, False])
 @torch.no_grad()
 def test_an_int8_layer_is_close_for_tokens_of_any_size(bias):
@@ -288,6 +292,7 @@ def test_an_int8_layer_is_close_for_tokens_of_any_size(bias):
     assert (error <= 0.02 * F.linear(tokens, layer.weight).norm(dim=1) + 1e-6).all()
 
 
+@pytest.mark.usefixtures("either_cpu")
 @pytest.mark.parametrize(("shift", "size"), [(0, 1), (0, 1e-3), (50, 10), (-50, 10), (0, 0)])
 @torch.no_grad()
 def test_a_widening_int8_layer_is_close_for_inputs_of_any_range(shift, size):

@@ -23,7 +23,7 @@ DECODER_WEIGHTS = re.compile(r"(.*\.)?(caption_generator\.layers|lm_head)\..*")
 def _try_int8(matrix: Tensor) -> Tensor:
     linear = nn.Linear(matrix.shape[1], matrix.shape[0], bias=False, device="meta")
     linear.weight = nn.Parameter(matrix)
-    return GritInt8Linear(linear)(matrix)
+    return GritInt8Linear(linear).with_one_scale(matrix, gelu=True)
 
 
 def _has_names(model: Any) -> bool:

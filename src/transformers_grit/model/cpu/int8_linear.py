@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from .products import activation
+from .products import INT8_AS_CONVOLUTION, activation
 
 # Without VNNI, a CPU adds two 8-bit products in 16 bits. Weights of 7 bits keep that from saturating.
 WEIGHT_LIMIT = 63
@@ -18,7 +19,10 @@ INPUT_STEPS = 254  # one is left over, for rounding the zero point
 SMALLEST_RANGE = 1e-12
 # Added to a small number, this leaves it rounded in a float's lowest byte, which is far faster to take than a cast.
 ROUNDER = 3 * 2**22
-AS_FLOATS = (1.0, 0, torch.float32)  # the output's scale, zero point and type
+LEAST_GELU = -0.17
+UNSCALED = (1.0, 0)  # a scale and a zero point
+POINTWISE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
+AS_FLOATS = (*UNSCALED, torch.float32)  # the output
 
 
 class GritInt8Linear(nn.Module):
@@ -61,7 +65,11 @@ class GritInt8Linear(nn.Module):
         super()._load_from_state_dict(state, prefix, *arguments)
 
     def _pack(self) -> None:
-        self.packed = torch.ops.onednn.qlinear_prepack(self.integers, None)
+        if INT8_AS_CONVOLUTION:
+            kernels = self.integers[:, :, None, None]
+            self.packed = torch.ops.onednn.qconv_prepack(kernels, self.scales, *UNSCALED, *POINTWISE, None)
+        else:
+            self.packed = torch.ops.onednn.qlinear_prepack(self.integers, None)
         self.zeros = torch.zeros(self.out_features, dtype=torch.long)
         self.weight_sums = self.integers.sum(1) * self.scales
 
@@ -76,30 +84,39 @@ class GritInt8Linear(nn.Module):
         if hidden_states.device.type != "cpu" or hidden_states.dtype != torch.float32:
             raise ValueError("An int8 model runs on the CPU, and its other layers stay in float32.")
         tokens = hidden_states.detach().reshape(-1, self.in_features).contiguous()
-        output = self._with_token_scales(tokens) if self.by_token else self._with_one_scale(tokens)
+        output = self._with_token_scales(tokens) if self.by_token else self.with_one_scale(tokens)
         return output.view(*hidden_states.shape[:-1], -1)
 
-    def _with_one_scale(self, tokens: Tensor) -> Tensor:
+    def with_one_scale(self, tokens: Tensor, gelu: bool = False) -> Tensor:
         low, high = (float(end) for end in tokens.aminmax())
         step = max(high - min(low, 0), -low, SMALLEST_RANGE) / INPUT_STEPS
         zero = math.ceil(-min(low, 0) / step)
         shifted = torch.add(tokens.new_full((), ROUNDER + zero), tokens, alpha=1 / step)
         bias = self.weight_sums * (-zero * step)
-        return self._product(shifted, step, bias if self.bias is None else bias.add_(self.bias))
+        return self._product(shifted, step, bias if self.bias is None else bias.add_(self.bias), gelu)
 
-    def _with_token_scales(self, tokens: Tensor) -> Tensor:
-        lows = tokens.amin(1, keepdim=True).clamp_(max=-SMALLEST_RANGE)
+    def of_gelu(self, tokens: Tensor) -> Tensor:
+        """For the output of a GELU, which this overwrites. Its least value is known, which saves a pass."""
+        return self._with_token_scales(tokens, LEAST_GELU, out=tokens)
+
+    def _with_token_scales(self, tokens: Tensor, least: float | None = None, out: Tensor | None = None) -> Tensor:
+        lows = tokens.amin(1, keepdim=True).clamp_(max=-SMALLEST_RANGE) if least is None else least
         steps = tokens.amax(1, keepdim=True).clamp_(min=0).sub_(lows).div_(INPUT_STEPS)
         zeros = (-lows / steps).ceil_()  # so that the many values near zero are stored without an error
-        shifted = torch.mul(tokens, 1 / steps).add_(zeros + ROUNDER)
+        shifted = torch.mul(tokens, 1 / steps, out=out).add_(zeros + ROUNDER)
         output = self._product(shifted, 1.0, None).addcmul_(zeros, self.weight_sums, value=-1)
         return output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
 
-    def _product(self, shifted: Tensor, step: float, bias: Tensor | None) -> Tensor:
+    def _product(self, shifted: Tensor, step: float, bias: Tensor | None, gelu: bool = False) -> Tensor:
         """Inputs are stored from a zero point up. Taking that off in `bias` is faster than oneDNN's own way."""
         tokens = shifted.view(torch.int32).to(torch.uint8)
         operands = (step, 0, self.packed, self.scales, self.zeros, bias)
-        return torch.ops.onednn.qlinear_pointwise(tokens, *operands, *AS_FLOATS, *activation(gelu=False))
+        if not INT8_AS_CONVOLUTION:
+            return torch.ops.onednn.qlinear_pointwise(tokens, *operands, *AS_FLOATS, *activation(gelu))
+        pixels = tokens.view(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        output = torch.ops.onednn.qconv_pointwise(pixels, *operands, *POINTWISE, *AS_FLOATS, *activation(False))
+        output = output.permute(0, 2, 3, 1).reshape(len(tokens), -1)
+        return F.gelu(output) if gelu else output
 
 
 def _store_weight(module: GritInt8Linear, state: dict[str, Tensor], prefix: str, _: Any) -> None:

@@ -15,6 +15,7 @@ from ..network.deformable_attention import (
 )
 from ..network.swin import GritSwinAttention, GritSwinBlock, GritSwinMerge
 from ..network.swin_windows import WindowLayout, attend
+from .int8_linear import GritInt8Linear
 from .products import FEW_ROWS, is_cpu_inference, is_hooked, onednn_linear, uses_onednn
 
 MLP_TILE_BYTES = 2**21
@@ -41,6 +42,13 @@ def _run(linear: nn.Module, states: Tensor, gelu: bool = False) -> Tensor:
     if type(linear) is nn.Linear and _takes_shortcut(linear, states) and uses_onednn() and not is_hooked(linear):
         return onednn_linear(states, linear.weight.contiguous(), linear.bias, gelu)
     return F.gelu(linear(states)) if gelu else linear(states)
+
+
+def _mlp(fc1: nn.Module, fc2: nn.Module, states: Tensor) -> Tensor:
+    is_plain = states.dtype == torch.float32 and not (is_hooked(fc1) or is_hooked(fc2))
+    if type(fc1) is GritInt8Linear and type(fc2) is GritInt8Linear and is_plain:
+        return fc2.of_gelu(fc1.with_one_scale(states, gelu=True))
+    return _run(fc2, _run(fc1, states, gelu=True))
 
 
 class FastLinear(nn.Linear):
@@ -124,7 +132,7 @@ class FastSwinBlock(GritSwinBlock):
         # In tiles, the wide inner layer stays in the cache, and no large block of memory is mapped anew.
         tokens = hidden_states.view(-1, hidden_states.shape[-1])
         for tile in tokens.chunk(math.ceil(tokens.nbytes / MLP_TILE_BYTES)):
-            tile += _run(self.fc2, _run(self.fc1, self.mlp_norm(tile), gelu=True))
+            tile += _mlp(self.fc1, self.fc2, self.mlp_norm(tile))
         return hidden_states
 
 

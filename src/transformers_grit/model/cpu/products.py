@@ -10,8 +10,14 @@ from torch.autograd import forward_ad
 # Up to this many rows, the time of a product goes into reading the weights.
 FEW_ROWS = 128
 
+_VECTORS = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else None
+_FEATURES: Callable[[], dict[str, bool]] = getattr(torch.cpu, "get_capabilities", dict)
+
 # With AVX-512, oneDNN's fp32 products are faster than the BLAS's. With AVX2 they are not.
-ONEDNN_IS_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN_IS_FASTER = _VECTORS == "AVX512"
+# An int8 product is fastest as a 1x1 convolution on plain AVX2. With VNNI or AVX-512, a convolution lays its weights
+# out anew for every input shape, which takes ten times as long as the product.
+INT8_AS_CONVOLUTION = _VECTORS == "AVX2" and not _FEATURES().get("avx_vnni", True)
 
 
 def is_cpu_inference(states: Tensor) -> bool:
