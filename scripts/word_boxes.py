@@ -19,7 +19,7 @@ from transformers_grit.data import load_split
 from transformers_grit.data.detection import load_detection
 from transformers_grit.hub.names import TextTower, photo_of
 from transformers_grit.metrics.chair import ObjectWords
-from transformers_grit.model.names.named_things import names_in
+from transformers_grit.model.names.named_things import name_indices, names_in
 from transformers_grit.model.names.word_locator import GritWordLocator
 from transformers_grit.model.names.words import pixel_corners
 from transformers_grit.model.network.region_detector import GritDetections
@@ -58,13 +58,14 @@ def _lessons(model: Any, processor: Any, data: str, boxes: Any, meanings: Meanin
     captions = {Path(row["image"]["path"]).name: row["captions"] for row in captioned}
     boxed = {Path(row["image"]["path"]).name: row for row in boxes.train}
     classes = torch.tensor([meanings.classes.index(n) if n in meanings.classes else -1 for n in boxes.labels])
+    index_of = name_indices(model, processor.tokenizer)
     for name in tqdm([name for name in captions if name in boxed][:images], desc="Detecting"):
         row = boxed[name]
         pixels = processor.image_processor(row["image"]["path"], return_tensors="pt").pixel_values
         found = model.extractor.region_network(pixels)[1]
         found = found._make(part[0] for part in found)
         token_ids = torch.tensor(processor.tokenizer(" ".join(captions[name])).input_ids)
-        used = torch.tensor(sorted(set(names_in(model, processor.tokenizer, token_ids).values())), dtype=torch.long)
+        used = torch.tensor(sorted(set(names_in(index_of, processor.tokenizer, token_ids).values())), dtype=torch.long)
         used = used[meanings.is_taught[used]]
         true_boxes = box_convert(torch.tensor(row["boxes"]).view(-1, 4), "xywh", "xyxy")
         hits = box_iou(true_boxes, pixel_corners(found.boxes, row["width"], row["height"])) >= 0.5

@@ -21,11 +21,15 @@ def tags(model: Any, tokenizer: Any, image: Tensor, count: int) -> list[dict[str
     return [{"label": label, "score": score} for label, score in zip(labels, scores.tolist(), strict=True)]
 
 
-def names_in(model: Any, tokenizer: Any, token_ids: Tensor) -> dict[int, int]:
-    """The place of each token that is a name or a name's plural, and the index of that name."""
+def name_indices(model: Any, tokenizer: Any) -> dict[str, int]:
+    """The index of each name that the model can write."""
     known = [(index, token) for index, token in enumerate(model.name_network.token_ids.tolist()) if token != NO_TOKEN]
     names = tokenizer.convert_ids_to_tokens([token for _, token in known])
-    index_of = {name: index for name, (index, _) in zip(names, known, strict=True)}
+    return {name: index for name, (index, _) in zip(names, known, strict=True)}
+
+
+def names_in(index_of: dict[str, int], tokenizer: Any, token_ids: Tensor) -> dict[int, int]:
+    """The place of each token that is a name or a name's plural, and the index of that name."""
     found = {}
     for place, word in enumerate(tokenizer.convert_ids_to_tokens(token_ids.tolist())):
         if (name := word if word in index_of else singular(word, index_of)) in index_of:
@@ -38,7 +42,7 @@ def locate(model: Any, tokenizer: Any, token_ids: Tensor, image: Tensor, detecti
     names, locator = model.name_network, model.word_locator
     regions = torch.full_like(token_ids, nowhere := len(detections.boxes))
     logits = names.match(image)
-    for place, name in names_in(model, tokenizer, token_ids).items():
+    for place, name in names_in(name_indices(model, tokenizer), tokenizer, token_ids).items():
         regions[place] = locator(names.distinct(name)[None], detections).argmax()
         if regions[place] == nowhere and name == logits.argmax() and not names.is_familiar[name]:
             region = locator.mistaken_region(logits[name], names.match(image, locator.class_embeddings), detections)
@@ -54,10 +58,11 @@ def confidence_signs(
     assert features.image_embeddings is not None
     log_probs = model(visual_features=features, input_ids=sequences[:, :-1]).logits.float().log_softmax(-1)
     each, rows = len(sequences) // len(features.image_embeddings), []
+    index_of = name_indices(model, tokenizer)
     for row, (tokens, own) in enumerate(zip(sequences[:, 1:], log_probs, strict=True)):
         image, is_written = features.image_embeddings[row // each], tokens != model.config.pad_token_id
         hints = torch.zeros_like(own[0]) if features.hints is None else features.hints[row // each]
-        named = tokens.new_tensor(list(names_in(model, tokenizer, tokens).values()))
+        named = tokens.new_tensor(list(names_in(index_of, tokenizer, tokens).values()))
         rows.append(
             model.confidence_head.signs(model.name_network, image, tokens[is_written], own[is_written], hints, named)
         )
